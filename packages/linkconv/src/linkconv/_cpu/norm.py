@@ -1,0 +1,127 @@
+"""Batch norm, a residual sum and ReLU in one pass over the rows, where torch makes three."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from linkconv._cpu.launch import empty, share, thread_count, threaded
+from linkconv._cpu.simd import add_to, flush, lanes, load, store, where_positive
+
+FLUSH_ROWS = 256
+
+
+def batch_norm(rows: Tensor, norm: torch.nn.BatchNorm1d, residual: Tensor | None, relu: bool) -> Tensor:
+    """`relu(norm(rows) + residual)` for float32 rows that fill whole vectors. Updates the running statistics."""
+    mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+    if norm.training:
+        running_mean, running_variance, batches = mean, variance, norm.get_buffer("num_batches_tracked").add_(1)
+        mean, variance = _moments(rows.detach())
+        momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
+        running_mean.lerp_(mean, momentum)
+        running_variance.lerp_(variance * (len(rows) / (len(rows) - 1)), momentum)
+    statistics = torch.stack([mean, (variance + norm.eps).rsqrt()])
+    return _BatchNorm.apply(rows, norm.weight, norm.bias, residual, statistics, norm.training, relu)
+
+
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    # Measuring from a rough mean keeps the variance from cancelling when it is small beside the mean.
+    centre = rows[:: max(1, len(rows) // 64)].mean(0, keepdim=True)
+    parts = thread_count()
+    sums = rows.new_zeros(parts, 8, 2, rows.shape[1])
+    _sum_powers(parts, sums, rows, centre)
+    shift, square = sums.sum((0, 1)) / len(rows)
+    return centre[0] + shift, (square - shift * shift).clamp_(min=0)
+
+
+class _BatchNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, statistics: Tensor,
+        training: bool, relu: bool,
+    ) -> Tensor:  # fmt: skip
+        out, factors = empty(*rows.shape, dtype=rows.dtype), torch.stack([statistics[0], statistics[1] * weight, bias])
+        _normalise(thread_count(), out, rows, rows[:0] if residual is None else residual, factors, relu)
+        ctx.save_for_backward(rows, out if relu else rows[:0], weight, statistics)
+        ctx.training, ctx.has_residual = training, residual is not None
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        rows, out, weight, statistics = ctx.saved_tensors
+        (mean, inverse_deviation), parts, grad = statistics, thread_count(), grad.contiguous()
+        sums = rows.new_zeros(parts, 8, 2, rows.shape[1])
+        _sum_gradients(parts, sums, grad, out, rows, statistics)
+        grad_bias, grad_weight = sums.sum((0, 1))
+        grad_weight = grad_weight * inverse_deviation
+
+        through_statistics = 1 / len(rows) if ctx.training else 0.0
+        slope, offset = grad_weight * inverse_deviation * through_statistics, grad_bias * through_statistics
+        grad_rows = empty(*rows.shape, dtype=rows.dtype)
+        grad_residual = empty(len(rows) * ctx.has_residual, rows.shape[1], dtype=rows.dtype)
+        factors = torch.stack([mean, inverse_deviation * weight, slope, offset])
+        _spread_gradients(parts, grad_rows, grad_residual, grad, out, rows, factors)
+        return grad_rows, grad_weight, grad_bias, grad_residual if ctx.has_residual else None, None, None, None
+
+
+# In the kernels, an array with no rows is an absent one. Each thread's `sums` are its totals, its running sums, and
+# unused space that keeps the next thread's cache lines away.
+
+
+@threaded
+def _sum_powers(part: int, parts: int, sums: Any, rows: Any, centre: Any) -> None:
+    totals, running = sums[part, 0], sums[part, 1]
+    start, end = share(len(rows), part, parts)
+    for row in range(start, end):
+        if row % FLUSH_ROWS == 0:
+            flush(totals, running)
+        for column in range(0, rows.shape[1], lanes(rows)):
+            value = load(rows, row, column) - load(centre, 0, column)
+            add_to(running, 0, column, value)
+            add_to(running, 1, column, value * value)
+
+
+@threaded
+def _normalise(part: int, parts: int, out: Any, rows: Any, residual: Any, factors: Any, relu: bool) -> None:
+    start, end = share(len(rows), part, parts)
+    for row in range(start, end):
+        for column in range(0, rows.shape[1], lanes(rows)):
+            centred = load(rows, row, column) - load(factors, 0, column)
+            value = centred * load(factors, 1, column) + load(factors, 2, column)
+            if len(residual):
+                value = value + load(residual, row, column)
+            store(out, row, column, where_positive(value, value) if relu else value)
+
+
+@threaded
+def _sum_gradients(part: int, parts: int, sums: Any, grad: Any, out: Any, rows: Any, statistics: Any) -> None:
+    totals, running = sums[part, 0], sums[part, 1]
+    start, end = share(len(rows), part, parts)
+    for row in range(start, end):
+        if row % FLUSH_ROWS == 0:
+            flush(totals, running)
+        for column in range(0, rows.shape[1], lanes(rows)):
+            passed = load(grad, row, column)
+            if len(out):
+                passed = where_positive(load(out, row, column), passed)
+            add_to(running, 0, column, passed)
+            add_to(running, 1, column, passed * (load(rows, row, column) - load(statistics, 0, column)))
+
+
+@threaded
+def _spread_gradients(
+    part: int, parts: int, grad_rows: Any, grad_residual: Any, grad: Any, out: Any, rows: Any, factors: Any
+) -> None:
+    start, end = share(len(rows), part, parts)
+    for row in range(start, end):
+        for column in range(0, rows.shape[1], lanes(rows)):
+            passed = load(grad, row, column)
+            if len(out):
+                passed = where_positive(load(out, row, column), passed)
+            if len(grad_residual):
+                store(grad_residual, row, column, passed)
+            centred = load(rows, row, column) - load(factors, 0, column)
+            corrected = passed - centred * load(factors, 2, column) - load(factors, 3, column)
+            store(grad_rows, row, column, corrected * load(factors, 1, column))

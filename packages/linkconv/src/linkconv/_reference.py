@@ -1,0 +1,176 @@
+"""Every back-end function in plain torch: it serves devices without kernels, and the kernels are tested against it."""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from linkconv._dispatch import accumulator_dtype
+from linkconv._grid import Blocks
+from linkconv._keys import KeyLayout
+from linkconv._phases import Phases
+from linkconv._window import Window
+
+# Maps
+
+
+def _pack(coords: Tensor, layout: KeyLayout) -> Tensor:
+    low, high, shifts = coords.new_tensor(layout)
+    inside = ((coords >= low) & (coords <= high)).all(1)
+    return torch.where(inside, ((coords - low) << shifts).sum(1), -1)
+
+
+def _tap_offsets(window: Window, like: Tensor) -> Tensor:
+    """(taps, 4): each tap's fine cell, less the coarse cell times the stride."""
+    taps = like.new_tensor(list(itertools.product([0], *map(range, window.kernel))))
+    return taps * like.new_tensor([0, *window.dilation]) - like.new_tensor([0, *window.padding])
+
+
+def block_keys(coords: Tensor, size: int, layout: KeyLayout) -> Tensor:
+    """Each row's key of `floor(cell / size)`."""
+    return _pack(coords // coords.new_tensor([1, size, size, size]), layout)
+
+
+def reached_keys(coords: Tensor, window: Window, transposed: bool, layout: KeyLayout) -> Tensor:
+    """The keys of the cells that the rows touch through a window, mixed with negative fillers."""
+    stride = coords.new_tensor([1, *window.stride])
+    offsets = _tap_offsets(window, coords)
+    if transposed:
+        return torch.cat([_pack(coords * stride + offset, layout) for offset in offsets])
+    shifted = (coords - offset for offset in offsets)
+    return torch.cat([_pack(cells[(cells % stride == 0).all(1)] // stride, layout) for cells in shifted])
+
+
+def sort_keys(keys: Tensor, layout: KeyLayout) -> tuple[Tensor, Tensor]:
+    """The sorted keys and their rows. Equal keys keep their order."""
+    values, order = keys.sort(stable=True)
+    return values, order
+
+
+def sort_real_keys(keys: Tensor) -> Tensor:
+    """The sorted keys, without the fillers."""
+    return keys[keys >= 0].sort().values
+
+
+def distinct_cells(keys: Tensor, layout: KeyLayout) -> tuple[Tensor, Tensor, Tensor]:
+    """The cells and keys of the runs in sorted `keys`, and where each run starts, with the end of the last."""
+    keys, counts = keys.unique_consecutive(return_counts=True)
+    low, _, shifts = keys.new_tensor(layout)
+    fields = keys[:, None] >> shifts
+    fields[:, 1:] -= fields[:, :-1] << (shifts[:-1] - shifts[1:])
+    return fields + low, keys, torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+
+
+def neighbour_table(
+    keys: Tensor,
+    order: Tensor,
+    layout: KeyLayout,
+    out_coords: Tensor,
+    out_order: Tensor,
+    window: Window,
+    symmetric: bool,
+) -> Tensor:
+    anchors = out_coords * out_coords.new_tensor([1, *window.stride])
+    table = keys.new_empty(window.taps, len(out_coords), dtype=torch.int32)
+    for tap, offset in enumerate(_tap_offsets(window, out_coords)):
+        wanted = _pack(anchors + offset, layout)
+        place = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+        table[tap] = torch.where(keys[place] == wanted, order[place], -1)
+    return table
+
+
+def reverse_table(table: Tensor, inputs: int) -> Tensor:
+    rows = torch.arange(table.shape[1], dtype=table.dtype, device=table.device).expand_as(table)
+    return table.new_full((len(table), inputs + 1), -1).scatter_(1, table.long() + 1, rows)[:, 1:].contiguous()
+
+
+# Convolution
+
+
+def _pairs(table: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """For each tap, the input rows and the output rows that read them."""
+    present = table >= 0
+    taps, outputs = present.nonzero().unbind(1)
+    counts = present.sum(1).tolist()
+    return list(zip(table[taps, outputs].long().split(counts), outputs.split(counts), strict=True))
+
+
+def convolve(features: Tensor, weight: Tensor, table: Tensor, mirrored: bool) -> Tensor:
+    out = features.new_zeros(table.shape[1], weight.shape[2], dtype=accumulator_dtype(features.dtype))
+    for matrix, (inputs, outputs) in zip(weight.flip(0) if mirrored else weight, _pairs(table), strict=True):
+        out.index_add_(0, outputs, (features.index_select(0, inputs) @ matrix).to(out.dtype))
+    return out.to(features.dtype)
+
+
+def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
+    products = [features.index_select(0, inputs).T @ grad.index_select(0, outputs) for inputs, outputs in _pairs(table)]
+    return torch.stack(products).to(features.dtype)
+
+
+# LinK, in the terms of `_phases`. (The lazy `conj` is ignored inside an op that a compiled graph calls.)
+
+
+def _voxel_phases(coords: Tensor, blocks: Blocks, phases: Phases) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each voxel's block, its cell within it, and its e(i); then the hops."""
+    block = torch.empty_like(blocks.order)
+    block[blocks.order] = torch.repeat_interleave(blocks.starts.diff(), output_size=len(coords))
+    local = coords[:, 1:] % phases.size
+    turns = torch.complex(phases.cos, phases.sin)
+    x, y, z = (turns[axis * phases.size + local[:, axis]] for axis in range(3))
+    return block, local, x * y * z, turns[3 * phases.size :]
+
+
+def _theta(coords: Tensor, phases: Phases) -> Tensor:
+    return (coords[:, 1:, None] * phases.frequencies).sum(1)
+
+
+def _pool(values: Tensor, blocks: Blocks) -> Tensor:
+    if values.is_complex():
+        return torch.complex(_pool(values.real, blocks), _pool(values.imag, blocks))
+    return torch.nn.functional.embedding_bag(blocks.order, values.contiguous(), blocks.starts[:-1], mode="sum")
+
+
+def _gather(values: Tensor, table: Tensor, hops: Tensor | None = None) -> Tensor:
+    padded = torch.cat([values, torch.zeros_like(values[:1])])  # row -1 is the zeros
+    total = torch.zeros_like(values)
+    for tap, rows in enumerate(table):
+        total += padded[rows] if hops is None else padded[rows] * hops[tap]
+    return total
+
+
+def link(features: Tensor, coords: Tensor, blocks: Blocks, phases: Phases) -> tuple[Tensor, Tensor, Tensor]:
+    f, table = features.to(phases.cos.dtype), blocks.map.table
+    block, _, turn, hops = _voxel_phases(coords, blocks, phases)
+    shares = 1 / _gather(blocks.starts.diff(), table).to(f.dtype)
+    sums = _pool(f * turn, blocks)
+    out = ((_gather(sums, table, hops) * shares[:, None])[block] * turn.conj_physical()).real
+    planes = [sums.real, sums.imag]
+    if phases.linear:
+        moments = f * _theta(coords, phases)
+        planes.append(_pool(moments, blocks))
+        out = out + (_gather(planes[2], table) * shares[:, None])[block] - moments
+    return out.to(features.dtype).contiguous(), torch.stack(planes, dim=1), shares
+
+
+def link_backward(
+    grad: Tensor, sums: Tensor, shares: Tensor, features: Tensor, coords: Tensor, blocks: Blocks, phases: Phases
+) -> tuple[Tensor, Tensor]:
+    f, g, (table, reverse) = features.to(sums.dtype), grad.to(sums.dtype), blocks.map
+    reverse = table.flip(0) if reverse is None else reverse
+    block, local, turn, hops = _voxel_phases(coords, blocks, phases)
+    sums, shared = torch.complex(sums[:, 0], sums[:, 1]), g * shares[block, None]
+    grad_sums = _pool(shared * turn, blocks)
+    returned = _gather(grad_sums, reverse, hops.conj_physical())[block] * turn.conj_physical()
+    grad_features = returned.real
+
+    # A frequency acts through each voxel's cell within its block, as source and as target, and through each hop.
+    grad_angle = f * returned.imag + shared * (_gather(sums, table, hops)[block] * turn.conj_physical()).imag
+    grad_frequencies = (grad_angle[:, :, None] * local[:, None]).sum(0)
+    for rows, hop, offset in zip(table, hops, phases.offsets[3 * phases.size :], strict=True):
+        grad_hop = (sums[rows] * hop * grad_sums.conj_physical()).imag * (rows >= 0)[:, None]
+        grad_frequencies -= grad_hop.sum(0)[:, None] * offset
+    if phases.linear:
+        grad_moments = _gather(_pool(shared, blocks), reverse)[block] - g
+        grad_features = grad_features + grad_moments * _theta(coords, phases)
+        grad_frequencies += ((grad_moments * f)[:, :, None] * coords[:, None, 1:]).sum(0)
+    return grad_features.to(features.dtype).contiguous(), grad_frequencies

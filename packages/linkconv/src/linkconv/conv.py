@@ -1,0 +1,161 @@
+"""Sparse convolutions as functions. Weights are (kx, ky, kz, C_in, C_out) and cross-correlate, as torch's do."""
+
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from linkconv._dispatch import check_same_device, op
+from linkconv._grid import Map
+from linkconv._window import Size, Window, triple
+from linkconv.tensor import SparseTensor
+
+
+def submanifold_conv3d(
+    x: SparseTensor, weight: Tensor, bias: Tensor | None = None, *, dilation: Size = 1
+) -> SparseTensor:
+    """Dense `conv3d(padding="same")`, evaluated on the input's own cells and in their order.
+
+    >>> x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+    >>> submanifold_conv3d(x, torch.ones(3, 3, 3, 1, 1)).features.tolist()
+    [[2.0], [2.0]]
+    """
+    window = Window.centred(_kernel_size(x, weight, bias), dilation)
+    return x.with_features(_convolve(x, weight, bias, None if window.taps == 1 else x._grid.submanifold_map(window)))
+
+
+def sparse_conv3d(
+    x: SparseTensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Size = 1,
+    padding: Size = 0,
+    dilation: Size = 1,
+) -> SparseTensor:
+    """Dense `conv3d`, evaluated on every cell whose window holds an input. The output's rows are sorted.
+
+    If `x` has a `shape`, the output has the one that `conv3d` would give, and no cells outside it.
+    """
+    window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
+    grid, neighbours = x._grid.derive(window, False)
+    return SparseTensor._on_grid(_convolve(x, weight, bias, neighbours), grid, (*x._ancestry, (x._grid, window)))
+
+
+def sparse_conv_transpose3d(
+    x: SparseTensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    dilation: Size = 1,
+    onto: SparseTensor | None = None,
+) -> SparseTensor:
+    """Dense `conv_transpose3d`, evaluated on the cells of `onto`, or else on every cell that an input reaches."""
+    window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
+    if onto is not None:
+        check_same_device(x=x.coords, onto=onto.coords)
+        return onto.with_features(_convolve(x, weight, bias, onto._grid.map_from_coarse(x._grid, window)))
+    grid, neighbours = x._grid.derive(window, True, triple(output_padding, "output_padding", least=0))
+    return SparseTensor._on_grid(_convolve(x, weight, bias, neighbours), grid)
+
+
+def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None = None) -> SparseTensor:
+    """The transposed convolution back onto the cells that the last `sparse_conv3d` not yet undone started from."""
+    if not x._ancestry:
+        raise ValueError("an inverse convolution undoes a sparse_conv3d, but this tensor has been through none")
+    grid, window = x._ancestry[-1]
+    kernel = _kernel_size(x, weight, bias)
+    if kernel != window.kernel:
+        raise ValueError(f"the convolution to undo has kernel size {window.kernel}, but this one has {kernel}")
+    features = _convolve(x, weight, bias, grid.map_from_coarse(x._grid, window))
+    return SparseTensor._on_grid(features, grid, x._ancestry[:-1])
+
+
+def upsample(x: SparseTensor, onto: SparseTensor, *, stride: Size = 2) -> SparseTensor:
+    """Give each cell `u` of `onto` the features of the cell `floor(u / stride)` of `x`, or zeros if that is empty."""
+    check_same_device(x=x.coords, onto=onto.coords)
+    parents = onto._grid.map_from_coarse(x._grid, Window.checked(stride, stride, 0, 1)).table.amax(0)
+    padded = torch.nn.functional.pad(x.features, (0, 0, 1, 0))
+    return onto.with_features(torch.nn.functional.embedding(parents + 1, padded))
+
+
+def _kernel_size(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
+    channels = x.features.shape[1]
+    if weight.ndim != 5 or weight.shape[3] != channels:
+        raise ValueError(f"weight must be (kx, ky, kz, {channels}, C_out), but its shape is {tuple(weight.shape)}")
+    if bias is not None and bias.shape != weight.shape[4:]:
+        raise ValueError(f"bias must be ({weight.shape[4]},), but its shape is {tuple(bias.shape)}")
+    check_same_device(features=x.features, weight=weight, bias=bias)
+    return tuple(weight.shape[:3])
+
+
+def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, neighbours: Map | None) -> Tensor:
+    """Settle the type as autocast would, then run. Without a map, each row reads only itself."""
+    dtype = torch.promote_types(x.features.dtype, weight.dtype)
+    if not dtype.is_floating_point:
+        raise TypeError(f"weight must hold floats, but its type is {weight.dtype}")
+    if dtype != torch.float64 and torch.is_autocast_enabled(weight.device.type):
+        dtype = torch.get_autocast_dtype(weight.device.type)
+    features, weight = x.features.to(dtype), weight.flatten(0, 2).to(dtype)
+    out = features @ weight[0] if neighbours is None else convolve(features, weight, *neighbours, False)
+    return out if bias is None else out + bias.to(dtype)
+
+
+@op(
+    "(Tensor features, Tensor weight, Tensor table, Tensor? reverse, bool mirrored) -> Tensor",
+    lambda features, weight, table, *_: features.new_empty(table.shape[1], weight.shape[2]),
+)
+def convolve(
+    backend: ModuleType, features: Tensor, weight: Tensor, table: Tensor, reverse: Tensor | None, mirrored: bool
+) -> Tensor:
+    """out[o] = Σ_tap features[table[tap, o]] @ weight[tap]; if `mirrored`, the weight's taps count backwards."""
+    if features.numel() == 0 or table.numel() == 0 or weight.numel() == 0:
+        return features.new_zeros(table.shape[1], weight.shape[2])
+    return backend.convolve(features, weight, table, mirrored)
+
+
+@op(
+    "(Tensor features, Tensor grad, Tensor table, Tensor? reverse) -> Tensor",
+    lambda features, grad, table, _: features.new_empty(table.shape[0], features.shape[1], grad.shape[1]),
+)
+def correlate(backend: ModuleType, features: Tensor, grad: Tensor, table: Tensor, reverse: Tensor | None) -> Tensor:
+    """The weight's gradient: out[tap] = Σ_o outer(features[table[tap, o]], grad[o])."""
+    if features.numel() == 0 or grad.numel() == 0:
+        return features.new_zeros(table.shape[0], features.shape[1], grad.shape[1])
+    return backend.correlate(features, grad, table)
+
+
+def _convolve_back(grad: Tensor, weight: Tensor, table: Tensor, reverse: Tensor | None, mirrored: bool) -> Tensor:
+    if reverse is None:
+        return convolve(grad, weight.mT, table, None, not mirrored)
+    return convolve(grad, weight.mT, reverse, table, mirrored)
+
+
+def _save_inputs(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.options = inputs[4:]
+
+
+def _convolve_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    features, weight, table, reverse = ctx.saved_tensors
+    (mirrored,) = ctx.options
+    grad_features = _convolve_back(grad, weight, table, reverse, mirrored) if ctx.needs_input_grad[0] else None
+    grad_weight = None
+    if ctx.needs_input_grad[1]:
+        grad_weight = correlate(features, grad, table, reverse)
+        grad_weight = grad_weight.flip(0) if mirrored else grad_weight
+    return grad_features, grad_weight, None, None, None
+
+
+def _correlate_backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
+    features, grad, table, reverse = ctx.saved_tensors
+    grad_features = _convolve_back(grad, weight, table, reverse, False)
+    return grad_features, convolve(features, weight, table, reverse, False), None, None
+
+
+torch.library.register_autograd(convolve, _convolve_backward, setup_context=_save_inputs)
+torch.library.register_autograd(correlate, _correlate_backward, setup_context=_save_inputs)

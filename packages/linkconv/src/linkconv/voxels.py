@@ -1,0 +1,132 @@
+"""From points to voxels."""
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from linkconv._dispatch import accumulator_dtype, check_same_device, op, precise_dtype
+from linkconv._grid import Grid
+from linkconv._maps import group_cells, measure_cells
+from linkconv._window import Triple, triple
+from linkconv.tensor import SparseTensor, as_indices
+
+Reduction = Literal["mean", "first", "max"]
+
+
+def voxelize(
+    points: Tensor,
+    voxel_size: float | Sequence[float],
+    *,
+    batch: Tensor | None = None,
+    batch_size: int | None = None,
+    bounds: Sequence[float] | Sequence[Sequence[float]] | None = None,
+    reduce: Reduction = "mean",
+) -> tuple[SparseTensor, Tensor]:
+    """Merge the points of each cell `floor(xyz / voxel_size)`, worked out in float64.
+
+    Args:
+        points: (N, 3 + F). All columns, x, y and z included, become features.
+        voxel_size: one edge length, or one for each axis.
+        batch: (N,) the cloud of each point.
+        batch_size: the number of clouds, if the last ones may have no points.
+        bounds: (x0, y0, z0, x1, y1, z1), or those two corners. Points outside [low, high) are dropped, cells count
+            from the low corner, and the tensor gets a `shape`.
+        reduce: a voxel's features are its points' "mean", their channel-wise "max", or those of the "first".
+
+    Returns:
+        The voxels, sorted by batch, x, y, z, and `inverse` (N,): each point's row, or -1 if it was dropped.
+
+    >>> x, inverse = voxelize(torch.tensor([[0.1, 0, 0], [0.9, 0, 0], [0.2, 0, 0]]), 0.5)
+    >>> inverse.tolist()
+    [0, 1, 0]
+    """
+    if points.ndim != 2 or points.shape[1] < 3:
+        raise ValueError(f"points must be (N, 3 + F), but its shape is {tuple(points.shape)}")
+    size = [float(edge) for edge in (voxel_size if isinstance(voxel_size, Sequence) else [voxel_size] * 3)]
+    if len(size) != 3 or not all(0 < edge < math.inf for edge in size):
+        raise ValueError(f"voxel_size must be one or three positive numbers, but got {voxel_size!r}")
+    corners, shape = (None, None) if bounds is None else _bounded_grid(bounds, size)
+    cells = point_cells(points.detach(), size, corners, shape)
+    return voxelize_cells(cells, points, batch=batch, batch_size=batch_size, shape=shape, reduce=reduce)
+
+
+def voxelize_cells(
+    cells: Tensor,
+    features: Tensor,
+    *,
+    batch: Tensor | None = None,
+    batch_size: int | None = None,
+    shape: Sequence[int] | None = None,
+    reduce: Reduction = "mean",
+) -> tuple[SparseTensor, Tensor]:
+    """`voxelize` for integer `cells` (N, 3) from a rule of your own. Rows outside `shape` are dropped."""
+    if reduce not in ("mean", "first", "max"):
+        raise ValueError(f'reduce must be "mean", "first" or "max", but got {reduce!r}')
+    if features.ndim != 2 or cells.shape != (features.shape[0], 3):
+        raise ValueError(
+            f"expected cells (N, 3) and features (N, C), got {tuple(cells.shape)}, {tuple(features.shape)}"
+        )
+    if batch is not None and batch.shape != cells.shape[:1]:
+        raise ValueError(f"batch must have one entry for each of {len(cells)} rows, but is {tuple(batch.shape)}")
+    check_same_device(cells=cells, features=features, batch=batch)
+    cells = as_indices(cells, "cells")
+    clouds = torch.zeros_like(cells[:, 0]) if batch is None else as_indices(batch, "batch")
+    coords = torch.cat([clouds[:, None], cells], dim=1)
+
+    size = None if shape is None else triple(shape, "shape")
+    kept = None if size is None else ((cells >= 0) & (cells < cells.new_tensor(size))).all(1).nonzero()[:, 0]
+    coords = coords if kept is None else coords[kept]
+    coords, keys, box, order, starts = group_cells(coords, measure_cells(coords, None, batch_size), 1)
+    order = order if kept is None else kept[order]
+
+    grid = Grid.of_sorted(coords, keys, box, size, batch_size or (1 if batch is None else clouds))
+    merged = _merge(features, order, starts, reduce)
+    return SparseTensor._on_grid(merged, grid), point_rows(order, starts, cells.shape[0])
+
+
+def _merge(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -> Tensor:
+    if reduce == "first":
+        return features.index_select(0, order.index_select(0, starts[:-1]))
+    # Unlike index_add, embedding_bag sums in a fixed order on every device.
+    merged = F.embedding_bag(order, features.to(accumulator_dtype(features.dtype)), starts[:-1], mode=reduce)
+    return merged.to(features.dtype) if features.is_floating_point() else merged
+
+
+def _bounded_grid(bounds: Sequence, size: list[float]) -> tuple[list[float], Triple]:
+    corners = [float(value) for value in ([*bounds[0], *bounds[1]] if len(bounds) == 2 else bounds)]
+    if len(corners) != 6 or not all(0 < corners[axis + 3] - corners[axis] < math.inf for axis in range(3)):
+        raise ValueError(f"bounds must be (x0, y0, z0, x1, y1, z1), each low below its high, but got {bounds!r}")
+    # 108 / 0.075 must give 1440 cells whichever way it rounds.
+    x, y, z = [math.ceil((corners[axis + 3] - corners[axis]) / size[axis] * (1 - 1e-7)) for axis in range(3)]
+    return corners, (x, y, z)
+
+
+@op(
+    "(Tensor points, float[] size, float[]? corners, SymInt[]? shape) -> Tensor",
+    lambda points, *_: points.new_empty(points.shape[0], 3, dtype=torch.int64),
+)
+def point_cells(
+    backend: ModuleType, points: Tensor, size: list[float], corners: list[float] | None, shape: list[int] | None
+) -> Tensor:
+    """Each point's cell; -1 for the points outside `corners`."""
+    xyz = points[:, :3].to(precise_dtype(points.device)).contiguous()
+    if not xyz.sum().isfinite():
+        count = int((~xyz.isfinite().all(1)).sum())
+        raise ValueError(f"{count} points have NaN or infinite coordinates; keep points[points.isfinite().all(1)]")
+    if corners is None:
+        return (xyz / xyz.new_tensor(size)).floor_().clamp_(-(2.0**53), 2.0**53).long()
+    low, high = xyz.new_tensor(corners).split(3)
+    cells = ((xyz - low) / xyz.new_tensor(size)).floor_().clamp_(max=xyz.new_tensor(shape) - 1)
+    return cells.masked_fill_((xyz < low) | (xyz >= high), -1).long()
+
+
+@op("(Tensor order, Tensor starts, SymInt points) -> Tensor", lambda order, starts, points: order.new_empty(points))
+def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) -> Tensor:
+    """The group of each point, or -1."""
+    groups = torch.zeros_like(order).index_fill_(0, starts[1:-1], 1).cumsum_(0)
+    return order.new_full((points,), -1).scatter_(0, order, groups)

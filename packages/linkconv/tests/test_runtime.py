@@ -1,0 +1,104 @@
+"""The CPU kernels under the threads, processes and machines that users have."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+import linkconv
+from linkconv._cpu import launch
+from linkconv_oracles import assert_near, random_tensor
+
+AGAINST_REFERENCE = """
+import torch, linkconv
+from linkconv._cpu import simd
+x, _ = linkconv.voxelize(torch.randn(3000, 40), 0.3)
+x.features.requires_grad_()
+network = torch.nn.Sequential(linkconv.LinKBlock(40, kernel="cos_x"), linkconv.ResidualBlock(40, 48))
+def run():
+    y = network(linkconv.SparseTensor(x.features, x.coords)).features
+    return [y, *torch.autograd.grad(y.square().sum(), [x.features, *network.parameters()])]
+ours = run()
+with linkconv.use_reference():
+    assert all((a - b).norm() < 1e-2 * b.norm() for a, b in zip(ours, run()))
+print(simd.VECTOR_BYTES)
+"""
+
+
+def block_result(_=None):
+    generator = torch.Generator().manual_seed(0)
+    x, weight = random_tensor(3000, 16, "cpu", shape=(20, 20, 20)), torch.randn(3, 3, 3, 16, 16, generator=generator)
+    y = linkconv.link_conv(linkconv.submanifold_conv3d(x, weight.requires_grad_()), weight[0, 0, 0, :, :3]).features
+    return torch.cat([y.detach().flatten(), torch.autograd.grad(y.sum(), weight)[0].flatten() / 1000])
+
+
+def python(code, **environment):
+    done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_any_thread_count_is_respected(threads):
+    expected, before = block_result(), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert_near(block_result(), expected)
+        assert launch.thread_count() == torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_python_threads_at_once():
+    with ThreadPoolExecutor(3) as pool:
+        assert all(torch.equal(result, block_result()) for result in pool.map(block_result, range(9)))
+
+
+def test_without_openmp_a_thread_pool_gives_the_same_bits(monkeypatch):
+    expected = block_result()
+    monkeypatch.setattr(launch, "_openmp_entry", lambda: 0)
+    assert torch.equal(block_result(), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_forked_workers_after_use_in_the_parent():
+    expected = block_result()
+    options = {"collate_fn": block_result, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    results = list(torch.utils.data.DataLoader(range(4), **options))
+    assert len(results) == 4
+    for result in results:
+        assert_near(result, expected)
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs an x86 CPU")
+@pytest.mark.parametrize(("cpu", "features", "width"), [("haswell", "+avx,+avx2,+fma", "32"), ("x86-64", "", "16")])
+def test_narrower_vectors(cpu, features, width):
+    assert python(AGAINST_REFERENCE, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features) == width
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache with XDG_CACHE_HOME")
+def test_an_install_where_no_cache_can_be_written(tmp_path):
+    package = tmp_path / "linkconv"
+    shutil.copytree(Path(linkconv.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    for blocker in (package / "_cpu/__pycache__", tmp_path / "home"):  # files in the folders' places stop root too
+        blocker.touch()
+    code = "import torch, linkconv; print(linkconv.__file__, linkconv.voxelize(torch.eye(3), 0.5)[1].tolist())"
+    printed = python(code, PYTHONPATH=str(tmp_path), XDG_CACHE_HOME=str(tmp_path / "home"), NUMBA_CACHE_DIR="")
+    assert printed == f"{package / '__init__.py'} [2, 1, 0]"
+
+
+def test_a_warm_start_compiles_nothing_and_imports_little(tmp_path):
+    code = """
+import sys, torch, linkconv
+assert "numba" not in sys.modules
+linkconv.LinKBlock(16)(linkconv.voxelize(torch.randn(50, 16), 0.5)[0])
+assert "torch._dynamo" not in sys.modules
+"""
+    cold, warm = (python(code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2))
+    assert cold.count("data saved") == warm.count("data loaded") > 0
+    assert "data saved" not in warm
