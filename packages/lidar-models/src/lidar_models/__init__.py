@@ -1,0 +1,43 @@
+"""Train, score and run whole LiDAR models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lidar_models.checkpoints import import_checkpoint
+    from lidar_models.evaluation import evaluate
+    from lidar_models.files.clouds import Cloud, read_cloud
+    from lidar_models.model_folder import load_model, save_model
+    from lidar_models.recipes import create_model, load_recipe
+    from lidar_models.training import train
+
+__all__ = [
+    "Cloud",
+    "create_model",
+    "evaluate",
+    "import_checkpoint",
+    "load_model",
+    "load_recipe",
+    "read_cloud",
+    "save_model",
+    "train",
+]
+
+# Names load on first use, so that reading a file or asking for --help does not wait for torch and Lightning.
+_HOMES = {
+    "Cloud": "files.clouds",
+    "create_model": "recipes",
+    "evaluate": "evaluation",
+    "import_checkpoint": "checkpoints",
+    "load_model": "model_folder",
+    "load_recipe": "recipes",
+    "read_cloud": "files.clouds",
+    "save_model": "model_folder",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lidar_models' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lidar_models.{_HOMES[name]}"), name)

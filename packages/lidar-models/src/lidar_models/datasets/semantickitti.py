@@ -1,5 +1,18 @@
 """SemanticKITTI (Behley et al., ICCV 2019): its classes, official splits and label files."""
 
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lidar_models.datasets.base import Scan
+from lidar_models.files.clouds import read_cloud
+from lidar_models.files.labels import encode_labels, read_labels
+from lidar_models.files.saving import atomic
+from lidar_models.settings import look_up
+
 # Each class's raw ids. The first is the one that result files carry; ids from 252 up are moving objects.
 RAW_IDS = {
     "car": (10, 252),
@@ -22,5 +35,85 @@ RAW_IDS = {
     "pole": (80,),
     "traffic-sign": (81,),
 }
+IGNORED_IDS = (0, 1, 52, 99)  # unlabelled, outlier, other-structure, other-object
 CLASSES = tuple(RAW_IDS)
 SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(range(11, 22))}
+
+
+class SemanticKITTI:
+    """A folder with `sequences/SS/velodyne/*.bin` and `labels/*.label`. Sequences and frames may be missing."""
+
+    classes = CLASSES
+    label_ids = tuple(ids[0] for ids in RAW_IDS.values())
+
+    def __init__(self, root: Path) -> None:
+        self.sequences = _sequences_folder(root)
+
+    def files(self, split: str) -> list[Path]:
+        """The scan files of "train", "val", "trainval" or "test"."""
+        numbers = look_up({**SPLITS, "trainval": SPLITS["train"] + SPLITS["val"]}, split, "split")
+        folders = (self.sequences / f"{number:02d}" / "velodyne" for number in numbers)
+        return [path for folder in folders for path in sorted(folder.glob("[!.]*.bin"))]
+
+    def scans(self, split: str) -> Sequence[Scan]:
+        files = self.files(split)
+        if missing := [label_file(path) for path in files if not label_file(path).exists()]:
+            raise FileNotFoundError(
+                f"{len(missing)} of the {len(files)} {split} scans lack labels, such as {missing[0]}"
+            )
+        return _OnDemand(files, read_scan)
+
+    def results(self, folder: Path, split: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each scan's predicted labels, from `folder/sequences/SS/predictions`, and its true ones."""
+        sequences = _sequences_folder(folder)
+        for path in self.files(split):
+            truth = read_label_file(label_file(path))
+            yield read_label_file(sequences / _result_name(path), len(truth)), truth
+
+    def write_submission(self, out: Path, predictions: Iterable[tuple[Path, np.ndarray]]) -> None:
+        """Zip the labels of each scan file as the benchmark's server wants them, with an entry for every folder."""
+        with atomic(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            folders: set[Path] = set()
+            for path, labels in predictions:
+                name = "sequences" / _result_name(path)
+                for folder in sorted(set(name.parents[:-1]) - folders):
+                    archive.mkdir(folder.as_posix())
+                    folders.add(folder)
+                archive.writestr(name.as_posix(), encode_labels(labels, self.label_ids))
+
+
+def label_file(scan: Path) -> Path:
+    return scan.absolute().parent.parent / "labels" / f"{scan.stem}.label"
+
+
+def read_label_file(path: Path, points: int | None = None) -> np.ndarray:
+    return read_labels(path, list(RAW_IDS.values()), IGNORED_IDS, points)
+
+
+def read_scan(path: Path) -> Scan:
+    cloud = read_cloud(path)
+    return Scan(cloud, read_label_file(label_file(path), len(cloud)))
+
+
+def _result_name(scan: Path) -> Path:
+    return Path(scan.parent.parent.name, "predictions", f"{scan.stem}.label")
+
+
+def _sequences_folder(root: Path) -> Path:
+    """The official archives unpack to `dataset/sequences`; users point at any of those three levels."""
+    for folder in (root / "sequences", root / "dataset" / "sequences", root):
+        if folder.is_dir() and folder.absolute().name == "sequences":
+            return folder
+    cause = "has no `sequences` folder, as SemanticKITTI's layout does" if root.exists() else "does not exist"
+    raise FileNotFoundError(f"{root} {cause}")
+
+
+class _OnDemand(Sequence[Scan]):
+    def __init__(self, files: list[Path], read: Callable[[Path], Scan]) -> None:
+        self.files, self.read = files, read
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _OnDemand(self.files[index], self.read) if isinstance(index, slice) else self.read(self.files[index])

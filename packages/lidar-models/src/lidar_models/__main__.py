@@ -1,0 +1,3 @@
+from lidar_models.cli import main
+
+main()

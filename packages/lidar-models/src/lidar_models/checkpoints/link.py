@@ -1,0 +1,94 @@
+"""The names and layouts of LinK's released segmentation checkpoints, which are torchsparse 1.4 models."""
+
+import re
+from pathlib import Path
+
+from torch import Tensor
+
+from lidar_models.model_folder import load_weights
+from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.segmenter import Segmenter
+
+_RESIDUAL = {"net.0": "conv1", "net.1": "norm1.norm", "net.3": "conv2", "net.4": "norm2.norm"}
+_RESIDUAL |= {"downsample.0": "skip.0", "downsample.1": "skip.1.norm"}
+_BLOCK = {"pre_mix.0": "pre_mix", "pre_mix.1": "pre_norm", "local_mix.0": "local", "norm": "norm"}
+_BLOCK |= {"norm_local": "local_norm"}
+_CLASSIFIER = "1.classifier.0"
+
+
+def import_link(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Segmenter:
+    """The width comes from the file. The authors' logit 0, "unlabelled", is dropped."""
+    if "stem.0.kernel" not in weights:
+        raise ValueError(f"{source}: not a LinK or MinkUNet segmentation checkpoint, as it has no stem.0.kernel")
+    name = (
+        "minkunet"
+        if "elk1.norm.weight" not in weights
+        else "link-encoder"
+        if "classifier.2.bias" in weights
+        else "link"
+    )
+    linear, kernel = "elk1.alpha" in weights, getattr(recipe.model, "kernel", None)
+    if name != recipe.model.name or linear != (kernel == "cos_x"):
+        fitting = name if linear or name == "minkunet" else f"{name}-cos"
+        raise ValueError(f"{source}: holds another network than the recipe's; import it as {fitting}-{recipe.dataset}")
+
+    recipe = load_recipe(recipe, {"model.channels": weights["stem.0.kernel"].shape[-1]})
+    model, converted = Segmenter(recipe.segmenter_config()), convert_weights(weights, name)
+    converted = {key: value[1:] if _CLASSIFIER in key else value for key, value in converted.items()}
+    load_weights(model.network, {f"backbone.{key}": value for key, value in converted.items()}, source)
+    return model
+
+
+def convert_weights(weights: dict[str, Tensor], network: str) -> dict[str, Tensor]:
+    """The state of a `VoxelSegmenter`'s backbone. Layers that the authors store but never use are left out."""
+    unused = re.compile(r"point_transforms\.|up\d\." if network == "link-encoder" else r"point_transforms\.")
+    layers = _layer_names(network)
+    converted: dict[str, Tensor] = {}
+    for key, value in weights.items():
+        layer, _, field = key.rpartition(".")
+        if unused.match(key):
+            continue
+        if field == "kernel":
+            field, value = "weight", _convolution_weight(value)
+        elif field == "alpha":
+            value = value.flatten()
+        elif layer.endswith(".pos_weight.0"):
+            layer, field = layer.removesuffix(".pos_weight.0"), "frequencies"
+        elif network == "link-encoder" and layer.startswith("classifier."):
+            value = value.flatten(1) if field == "weight" else value
+            if layer == "classifier.0":  # one grouped layer there, a layer for each level here
+                converted |= {f"1.reducers.{level}.0.{field}": part for level, part in enumerate(value.chunk(5))}
+                continue
+        converted[f"{layers.get(layer, layer)}.{field}"] = value
+    return converted
+
+
+def _convolution_weight(kernel: Tensor) -> Tensor:
+    """torchsparse lists the taps of a 3³ kernel with x fastest, and those of a 2³ kernel with z fastest."""
+    if kernel.ndim == 2:
+        return kernel[None, None, None]
+    return kernel.unflatten(0, (3, 3, 3)).transpose(0, 2) if len(kernel) == 27 else kernel.unflatten(0, (2, 2, 2))
+
+
+def _layer_names(network: str) -> dict[str, str]:
+    names = {"stem.0": "0.stem.0", "stem.1": "0.stem.1.norm", "stem.3": "0.stem.2", "stem.4": "0.stem.3.norm"}
+    names["classifier.2" if network == "link-encoder" else "classifier.0"] = _CLASSIFIER
+
+    def add(theirs: str, ours: str, parts: dict[str, str]) -> None:
+        names.update({f"{theirs}.{their_part}": f"{ours}.{our_part}" for their_part, our_part in parts.items()})
+
+    for level in range(4):
+        number, stage, baseline = level + 1, f"0.stages.{level}", network == "minkunet"
+        add(
+            f"stage{number}.0" if baseline else f"down{number}.0", f"0.downs.{level}", {"net.0": "0", "net.1": "1.norm"}
+        )
+        add(f"up{number}.0", f"1.ups.{level}", {"net.0": "0", "net.1": "1.norm"})
+        for block in range(2):
+            ours = f"{stage}.{block}" if baseline else f"{stage}.residual.{block}"
+            add(f"stage{number}.{block + baseline}", ours, _RESIDUAL)
+            add(f"up{number}.1.{block}", f"1.stages.{level}.{block}", _RESIDUAL)
+        names[f"elk{number}"] = f"{stage}.link"
+        add(f"elk{number}", f"{stage}.link", _BLOCK)
+        add(f"stage{number}_tail", stage, {"0": "residual_tail", "1": "residual_norm.norm"})
+        add(f"elk{number}_tail", stage, {"0": "link_tail", "1": "link_norm.norm"})
+    return names

@@ -1,0 +1,69 @@
+"""A trained model on disk: `config.json` and `model.safetensors`. Loading runs no code from the folder."""
+
+import json
+from os import PathLike
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from lidar_models.devices import pick_device
+from lidar_models.files.saving import atomic, refuse_existing
+from lidar_models.segmenter import FORMAT_VERSION, Segmenter, SegmenterConfig
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+def save_model(model: Segmenter, folder: str | PathLike, *, overwrite: bool = False) -> None:
+    folder = Path(folder)
+    if not overwrite:
+        refuse_existing(folder, "choose another folder")
+    # Copies, since safetensors refuses tied weights.
+    weights = {name: value.cpu().contiguous().clone() for name, value in model.network.state_dict().items()}
+    with atomic(folder / CONFIG) as config_draft, atomic(folder / WEIGHTS) as weights_draft:
+        config_draft.write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        weights_draft.write_bytes(safetensors.torch.save(weights))
+
+
+def load_model(
+    folder: str | PathLike, *, device: str | torch.device | None = None, network: nn.Module | None = None
+) -> Segmenter:
+    """The model in a folder, in evaluation mode, on `device` (by default the best one).
+
+    For a model trained from a module of your own, pass an instance of it as `network`.
+    """
+    folder = Path(folder)
+    model = Segmenter(read_config(folder), network)
+    try:
+        weights = safetensors.torch.load_file(folder / WEIGHTS)
+    except SafetensorError as error:
+        raise ValueError(f"{folder / WEIGHTS}: the file is damaged ({error})") from None
+    load_weights(model.network, weights, folder / WEIGHTS)
+    return model.to(pick_device(device)).eval()
+
+
+def read_config(folder: Path) -> SegmenterConfig:
+    path = folder / CONFIG
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
+    try:
+        values = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path}: not valid JSON ({error})") from None
+    version = values.get("format_version") if isinstance(values, dict) else None
+    if version != FORMAT_VERSION:
+        raise ValueError(f"{path}: has format version {version}, and this lidar-models reads {FORMAT_VERSION}")
+    return SegmenterConfig.parse(values, path)
+
+
+def load_weights(network: nn.Module, weights: dict[str, Tensor], source: Path) -> None:
+    """`load_state_dict`, with a one-line error."""
+    needed, found = ({name: tuple(value.shape) for name, value in d.items()} for d in (network.state_dict(), weights))
+    if wrong := [name for name in needed | found if needed.get(name) != found.get(name)]:
+        raise ValueError(
+            f"{source}: {len(wrong)} weights do not fit the network; {wrong[0]} is {found.get(wrong[0], 'absent')} "
+            f"in the file and {needed.get(wrong[0], 'absent')} in the network"
+        )
+    network.load_state_dict(weights)

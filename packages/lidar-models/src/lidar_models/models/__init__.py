@@ -1,0 +1,11 @@
+"""Networks. A segmenter maps `points` (N, 3 + F) and `batch` (N,) to logits (N, classes)."""
+
+from lidar_models.models.base import Architecture, OwnNetwork
+from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
+
+ARCHITECTURES: dict[str, type[Architecture]] = {
+    "link": LinKUNet,
+    "link-encoder": LinKEncoderOnly,
+    "minkunet": MinkUNet,
+    "own": OwnNetwork,
+}

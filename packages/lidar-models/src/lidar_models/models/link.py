@@ -1,0 +1,123 @@
+"""LinK's segmenters (Lu et al., CVPR 2023) and their MinkUNet baseline. Every level has the same width."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+from torch import nn
+
+import linkconv
+from lidar_models.models.base import Architecture
+from lidar_models.models.voxels import VoxelSegmenter
+from linkconv import BatchNorm, LinKStage, Pointwise, ResidualBlock, SparseTensor, SubmanifoldConv3d
+
+STRIDES = (2, 4, 8, 16)  # of the four stages, in input cells
+
+
+class Encoder(nn.Module):
+    """A stem, then each stage behind a convolution that halves the grid. Returns every level, finest first."""
+
+    def __init__(self, in_channels: int, channels: int, stages: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            SubmanifoldConv3d(in_channels, channels),
+            BatchNorm(channels, relu=True),
+            SubmanifoldConv3d(channels, channels),
+            BatchNorm(channels, relu=True),
+        )
+        self.downs = nn.ModuleList(
+            nn.Sequential(linkconv.SparseConv3d(channels, channels, 2, stride=2), BatchNorm(channels, relu=True))
+            for _ in stages
+        )
+        self.stages = nn.ModuleList(stages)
+
+    def forward(self, x: SparseTensor) -> list[SparseTensor]:
+        levels = [self.stem(x)]
+        for down, stage in zip(self.downs, self.stages, strict=True):
+            levels.append(stage(down(levels[-1])))
+        return levels
+
+
+class UNetHead(nn.Module):
+    """Climbs from the coarsest level to the finest, joining each on the way, and classifies."""
+
+    def __init__(self, channels: int, classes: int, steps: int = len(STRIDES)) -> None:
+        super().__init__()
+        self.ups = nn.ModuleList(
+            nn.Sequential(linkconv.SparseInverseConv3d(channels, channels, 2), BatchNorm(channels, relu=True))
+            for _ in range(steps)
+        )
+        self.stages = nn.ModuleList(residual_pair(2 * channels, channels) for _ in range(steps))
+        self.classifier = Pointwise(nn.Linear(channels, classes))
+
+    def forward(self, levels: list[SparseTensor]) -> SparseTensor:
+        y = levels[-1]
+        for up, stage, skip in zip(self.ups, self.stages, reversed(levels[:-1]), strict=True):
+            y = stage(linkconv.cat([up(y), skip]))
+        return self.classifier(y)
+
+
+class PyramidHead(nn.Module):
+    """Classifies each voxel from a few channels of its ancestor at every level, coarsest first."""
+
+    def __init__(self, channels: int, classes: int, levels: int = len(STRIDES) + 1, hidden: int = 24) -> None:
+        super().__init__()
+        self.reducers = nn.ModuleList(Pointwise(nn.Linear(channels, hidden), nn.ReLU()) for _ in range(levels))
+        self.classifier = Pointwise(nn.Linear(levels * hidden, classes))
+
+    def forward(self, levels: list[SparseTensor]) -> SparseTensor:
+        # Reducing before copying down gives the published values for a fraction of the work.
+        y, *finer = (reduce(level) for reduce, level in zip(self.reducers, reversed(levels), strict=True))
+        for level in finer:
+            y = linkconv.cat([linkconv.upsample(y, level), level])
+        return self.classifier(y)
+
+
+def residual_pair(in_channels: int, channels: int) -> nn.Module:
+    return nn.Sequential(ResidualBlock(in_channels, channels), ResidualBlock(channels, channels))
+
+
+class MinkUNet(Architecture):
+    name: str = "minkunet"
+    channels: PositiveInt = 64
+    voxel_size: PositiveFloat = 0.05
+    # `VoxelSegmenter`'s rule, spelled out for whoever reads a stored config.
+    voxel_rule: Literal["round, first point"] = "round, first point"
+    origin: Literal["lowest corner"] = "lowest corner"
+
+    def build(self, in_channels: int, classes: int) -> nn.Module:
+        encoder = Encoder(in_channels, self.channels, [self.stage(stride) for stride in STRIDES])
+        return VoxelSegmenter(nn.Sequential(encoder, self.head(classes)), self.voxel_size)
+
+    def stage(self, stride: int) -> nn.Module:
+        return residual_pair(self.channels, self.channels)
+
+    def head(self, classes: int) -> nn.Module:
+        return UNetHead(self.channels, classes)
+
+
+class LinKUNet(MinkUNet):
+    """The baseline with a LinK branch in each stage. The defaults are those of the best released model."""
+
+    name: str = "link"
+    kernel: Literal["cos", "sin", "cos_x"] = "cos_x"
+    block_range: PositiveInt = 2
+    block_size: PositiveInt = 3
+    groups: PositiveInt = 1
+
+    def stage(self, stride: int) -> nn.Module:
+        options = self.model_dump(include={"kernel", "block_range", "block_size", "groups"})
+        return LinKStage(self.channels, position_scale=self.position_scale(stride), **options)
+
+    def position_scale(self, stride: int) -> int:
+        return stride
+
+
+class LinKEncoderOnly(LinKUNet):
+    name: str = "link-encoder"
+
+    def head(self, classes: int) -> nn.Module:
+        return PyramidHead(self.channels, classes)
+
+    def position_scale(self, stride: int) -> int:
+        return 1 if self.kernel == "cos_x" else stride  # as the released weights need

@@ -1,0 +1,70 @@
+"""Pictures of clouds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from lidar_models.files.clouds import Cloud
+from lidar_models.files.saving import atomic
+
+MAX_POINTS = 400_000  # more are thinned evenly
+UNLABELLED = "#c8c8c8"
+COLOURS = {
+    "car": "#2f7fe0", "bicycle": "#19d3e6", "motorcycle": "#1b3a8a", "truck": "#5a2ca0", "other-vehicle": "#9ab0ff",
+    "person": "#f01818", "bicyclist": "#ff3fb4", "motorcyclist": "#8f1d52", "road": "#8a7a96", "parking": "#f2b3e6",
+    "sidewalk": "#d9b38c", "other-ground": "#6b2d2d", "building": "#f2b705", "fence": "#f2701d",
+    "vegetation": "#1e8f2f", "trunk": "#7a4a12", "terrain": "#a5dd62", "pole": "#202020", "traffic-sign": "#008c8c",
+}  # fmt: skip
+
+
+def draw_cloud(
+    cloud: Cloud, out: Path, *, title: str, panels: Mapping[str, np.ndarray], classes: Sequence[str]
+) -> None:
+    """Draw the cloud from above and as the sensor saw it, once for each titled set of labels; with none, by height."""
+    rows = np.flatnonzero(cloud.returns())
+    rows = rows[:: len(rows) // MAX_POINTS + 1]
+    x, y, z = cloud.xyz[rows].astype(np.float64).T
+    distance = np.hypot(x, y)
+    azimuth, elevation = np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, distance))
+    low_first, far_first, palette = np.argsort(z), np.argsort(-distance), _palette(classes)
+    shades = {name: palette[labels[rows]] for name, labels in panels.items()} or {"height": _height_colours(z)}
+
+    with mpl.rc_context({"text.parse_math": False}):  # a $ in a name is just a $
+        figure = Figure(figsize=(max(10, 7.5 * len(shades)), 7 + 1.7 * len(shades)), layout="constrained")
+        grid = figure.add_gridspec(1 + len(shades), len(shades), height_ratios=[4.5] + [1] * len(shades))
+        for index, (name, colours) in enumerate(shades.items()):
+            above, around = figure.add_subplot(grid[0, index]), figure.add_subplot(grid[1 + index, :])
+            above.scatter(x[low_first], y[low_first], c=colours[low_first], s=1.2, linewidths=0)
+            above.set(title=f"{name}, from above", xlabel="x (m)", ylabel="y (m)", aspect="equal")
+            if len(rows):
+                centre, reach = (
+                    (np.median(x), np.median(y)),
+                    1 + np.percentile(np.hypot(x - np.median(x), y - np.median(y)), 97),
+                )
+                above.set(xlim=(centre[0] - reach, centre[0] + reach), ylim=(centre[1] - reach, centre[1] + reach))
+            around.scatter(azimuth[far_first], elevation[far_first], c=colours[far_first], s=2.5, linewidths=0)
+            around.set(title=f"{name}, from the sensor", xlim=(180, -180), ylabel="elevation (°)")
+        around.set_xlabel("azimuth (°)")
+        if panels:
+            shown = np.unique(np.concatenate([labels[rows] for labels in panels.values()]))
+            keys = [Patch(color=palette[label]) for label in shown]
+            figure.legend(keys, [[*classes, "unlabelled"][label] for label in shown], loc="outside right upper")
+        figure.suptitle(title)
+        with atomic(out) as draft:
+            figure.savefig(draft, format=out.suffix[1:].lower() or "png", dpi=110)
+
+
+def _palette(classes: Sequence[str]) -> np.ndarray:
+    """RGBA for each class; the last row serves label -1."""
+    spread = mpl.colormaps["turbo"](np.linspace(0.05, 0.95, len(classes)))
+    colours = [COLOURS[name] for name in classes] if set(classes) <= COLOURS.keys() else list(spread)
+    return mpl.colors.to_rgba_array([*colours, UNLABELLED])
+
+
+def _height_colours(z: np.ndarray) -> np.ndarray:
+    low, high = np.percentile(z, [2, 98]) if len(z) else (0, 1)
+    return mpl.colormaps["viridis"](mpl.colors.Normalize(low, high)(z))

@@ -1,0 +1,28 @@
+"""Progress goes to standard error, which leaves standard output to results."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+
+Item = TypeVar("Item")
+
+# No markup: file and class names are printed as they are.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def progress_bar(*, show: bool = True) -> progress.Progress:
+    """A bar that vanishes when done, and stays out of logs."""
+    columns = (
+        *progress.Progress.get_default_columns()[:2],
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    hidden = not (show and console.is_terminal)
+    return progress.Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False)
+
+
+def track(items: Sequence[Item], description: str, *, show: bool = True) -> Iterable[Item]:
+    with progress_bar(show=show) as bar:
+        yield from bar.track(items, description=description)

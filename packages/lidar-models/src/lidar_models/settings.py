@@ -1,0 +1,44 @@
+"""Typed settings whose errors name the mistake."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+Entry = TypeVar("Entry")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_names(cls, values: Any) -> Any:
+        for name in values if isinstance(values, dict) else ():
+            if name not in cls.model_fields:
+                raise ValueError(unknown("setting", name, cls.model_fields))
+        return values
+
+    @classmethod
+    def parse(cls, values: Any, source: object) -> Self:
+        """Validate `values`, or raise a one-line error that starts with `source`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [
+                [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]
+                for problem in error.errors()
+            ]
+            raise ValueError(f"{source}: " + "; ".join(": ".join(filter(None, parts)) for parts in problems)) from None
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower(), list(choices), n=1)
+    return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(choices)}")
+
+
+def look_up(table: Mapping[str, Entry], name: str, kind: str) -> Entry:
+    if name.lower() not in table:
+        raise ValueError(unknown(kind, name, table))
+    return table[name.lower()]
