@@ -22,7 +22,8 @@ def submanifold_conv3d(
     [[2.0], [2.0]]
     """
     window = Window.centred(_kernel_size(x, weight, bias), dilation)
-    return x.with_features(_convolve(x, weight, bias, None if window.taps == 1 else x._grid.submanifold_map(window)))
+    plain_product = window.taps == 1 and not weight.is_cpu  # on the CPU, the sparse kernel beats torch's matmul
+    return x.with_features(_convolve(x, weight, bias, None if plain_product else x._grid.submanifold_map(window)))
 
 
 def sparse_conv3d(

@@ -1,0 +1,88 @@
+"""The published LinK UNet, from points to logits, beside the same network on spconv and plain torch."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+
+import linkconv
+from benchmarks.harness import Bench, Row, check_agreement
+from benchmarks.peers import SPCONV_NAME, plain_link, spconv, spconv_grid, spconv_layer
+from lidar_models import create_model, load_recipe
+from lidar_models.models.losses import cross_entropy, lovasz_softmax
+from lidar_models.models.voxels import nearest_cells
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    model = create_model("link-semantickitti").to(bench.device).eval()
+    ours, peers = torch.no_grad()(lambda: model(bench.points, bench.batch)), {}
+    if spconv:
+        twin = SpconvTwin(model.network)
+        peers[f"{SPCONV_NAME} and plain torch"] = theirs = torch.no_grad()(lambda: twin(bench.points, bench.batch))
+        check_agreement(ours, theirs, 1e-2 if bench.on_gpu else 1e-4)
+    yield bench.versus("LinK UNet, inference", ours, peers, None if bench.on_gpu else 2.5)
+
+    optimizer = load_recipe("link-semantickitti").optimizer.build(model.train().parameters())
+    labels = (bench.points[:, 2] * 4).long() % 19  # any labels take the same time
+
+    def step():
+        logits = model(bench.points, bench.batch)
+        optimizer.zero_grad()
+        (cross_entropy(logits, labels) + lovasz_softmax(logits, labels)).backward()
+        optimizer.step()
+
+    peers = {"the plain torch reference": linkconv.use_reference()(step)}
+    yield bench.versus("LinK UNet, training step", step, peers, None if bench.on_gpu else 3)
+
+
+class SpconvTwin:
+    """Runs our network's weights, in evaluation mode, with no linkconv op. Layers of a level share their maps."""
+
+    def __init__(self, network):
+        self.voxel_size, (self.encoder, self.head), self.layers = network.voxel_size, network.backbone, {}
+
+    def __call__(self, points, batch):
+        cells = nearest_cells(points, self.voxel_size)
+        cells = torch.cat([part - part.amin(0) for part in cells.split(batch.bincount().tolist())])
+        keys = (batch << 48) + (cells[:, 0] << 32) + (cells[:, 1] << 16) + cells[:, 2]
+        keys, inverse = keys.unique(return_inverse=True)
+        rows = torch.arange(len(points), device=points.device)
+        first = torch.empty_like(keys).scatter_reduce_(0, inverse, rows, "amin", include_self=False)
+        x = spconv.SparseConvTensor(points[first], *spconv_grid(torch.cat([batch[first, None], cells[first]], dim=1)))
+
+        stem = self.encoder.stem
+        x, skips = self.norm(stem[3], self.conv(stem[2], self.norm(stem[1], self.conv(stem[0], x)))), []
+        for level, (down, stage) in enumerate(zip(self.encoder.downs, self.encoder.stages, strict=True)):
+            skips.append(x.features)
+            x = self.stage(stage, self.norm(down[1], self.conv(down[0], x, "SparseConv3d", f"down{level}", stride=2)))
+        for up, stage in zip(self.head.ups, self.head.stages, strict=True):
+            x = self.norm(up[1], self.conv(up[0], x, "SparseInverseConv3d", f"down{len(skips) - 1}"))
+            x = self.residuals(stage, x.replace_feature(torch.cat([x.features, skips.pop()], dim=1)))
+        return self.head.classifier[0](x.features).index_select(0, inverse)
+
+    def conv(self, layer, x, kind="SubMConv3d", key=None, **options):
+        if layer not in self.layers:
+            key = key or f"level{x.spatial_shape}"
+            self.layers[layer] = spconv_layer(kind, layer.weight, indice_key=key, **options).eval()
+        return self.layers[layer](x)
+
+    def norm(self, layer, x, residual=None):
+        out = layer.norm(x.features)
+        out = out if residual is None else out.add_(residual)
+        return x.replace_feature(out.relu_() if layer.relu else out)
+
+    def residuals(self, blocks, x):
+        for block in blocks:
+            skip = block.skip[1].norm(x.features @ block.skip[0].weight[0, 0, 0]) if len(block.skip) else x.features
+            x = self.norm(block.norm2, self.conv(block.conv2, self.norm(block.norm1, self.conv(block.conv1, x))), skip)
+        return x
+
+    def stage(self, stage, x):
+        near = self.norm(stage.residual_norm, self.conv(stage.residual_tail, self.residuals(stage.residual, x)))
+        block = stage.link
+        local = self.conv(block.local, near.replace_feature(x.features)).features
+        frequencies = block.frequencies * block.position_scale * block.alpha[:, None]
+        options = block.block_size, block.block_range, block.kernel, "embedding_bag"
+        far = plain_link(block.pre_norm(block.pre_mix(x.features)), x.indices.long(), frequencies, *options)
+        far = near.replace_feature(F.relu(block.norm(far) + block.local_norm(local), inplace=True))
+        return self.norm(stage.link_norm, self.conv(stage.link_tail, far), near.features)

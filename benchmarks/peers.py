@@ -1,0 +1,60 @@
+"""What users would run without linkconv: LinK in plain torch, and spconv."""
+
+import importlib
+import importlib.util
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+SPCONV_NAME = next((name for name in ("spconv", "spconv_triton") if importlib.util.find_spec(name)), None)
+spconv = importlib.import_module(f"{SPCONV_NAME}.pytorch") if SPCONV_NAME else None
+
+LINK_FORMS = ("index_add", "embedding_bag")
+
+
+def plain_link(
+    features: Tensor, coords: Tensor, frequencies: Tensor, size: int, reach: int, kernel: str, form: str
+) -> Tensor:
+    """The paper's factorised form, for cos and cos_x on cells of 0 or more. `form` is how blocks are summed."""
+    blocks = torch.cat([coords[:, :1], coords[:, 1:] // size + reach], dim=1)
+    x, y, z = (blocks.amax(0)[1:] + reach + 1).tolist()
+    keys = (blocks * blocks.new_tensor([x * y * z, y * z, z, 1])).sum(1)
+    keys, order = keys.sort()
+    keys, counts = keys.unique_consecutive(return_counts=True)
+    block = torch.empty_like(order).scatter_(0, order, torch.repeat_interleave(counts))
+    hops = torch.arange(reach, device=keys.device) - (reach - 1) // 2
+    wanted = (torch.cartesian_prod(hops * y * z, hops * z, hops).sum(1)[:, None] + keys).contiguous()
+    places = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1).T
+    found = keys[places] == wanted.T
+    neighbours, firsts = places[found], F.pad(found.sum(1).cumsum(0), (1, -1))
+    voxels = (counts[places] * found).sum(1, keepdim=True)
+
+    def window_mean(values: Tensor) -> Tensor:
+        rows = values.flatten(1)
+        if form == "index_add":
+            sums = rows.new_zeros(len(keys), rows.shape[1]).index_add_(0, block, rows)
+        else:
+            sums = F.embedding_bag(order, rows, counts.cumsum(0) - counts, mode="sum")
+        return (F.embedding_bag(neighbours, sums, firsts, mode="sum") / voxels).index_select(0, block).view_as(values)
+
+    theta = (coords[:, 1:].float() @ frequencies.T)[:, None]  # worked out once for all groups
+    grouped, cos, sin = features.unflatten(1, (-1, len(frequencies))), theta.cos(), theta.sin()
+    out = torch.addcmul(window_mean(grouped * cos) * cos, window_mean(grouped * sin), sin)
+    if kernel == "cos_x":
+        moments = grouped * theta
+        out = out + window_mean(moments) - moments
+    return out.flatten(1)
+
+
+def spconv_layer(kind: str, weight: Tensor, **options: object) -> nn.Module:
+    """A spconv layer with a linkconv weight."""
+    layer = getattr(spconv, kind)(*weight.shape[3:], weight.shape[0], bias=False, **options).to(weight)
+    layer.weight.data.copy_(weight.detach().permute(4, 0, 1, 2, 3))
+    return layer
+
+
+def spconv_grid(coords: Tensor) -> tuple[Tensor, list[int], int]:
+    """The arguments of a `SparseConvTensor` after its features. The shape can be halved four times."""
+    clouds, *extent = (coords.amax(0) + 1).tolist()
+    return coords.int().contiguous(), [size + -size % 16 for size in extent], clouds

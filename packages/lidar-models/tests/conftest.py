@@ -1,0 +1,21 @@
+import pytest
+
+from lidar_models import train
+from lidar_models.simulator import simulate
+from lidar_models_fixtures import TINY, TINY_SENSOR
+
+
+@pytest.fixture(scope="session")
+def streets(tmp_path_factory):
+    """Five training scans and three validation scans, simulated, in SemanticKITTI's layout. Do not change it."""
+    folder = tmp_path_factory.mktemp("streets")
+    simulate(folder, train_scenes=5, val_scenes=3, frames=1, sensor=TINY_SENSOR)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(streets, tmp_path_factory):
+    """A briefly trained run folder. Do not change it."""
+    folder = tmp_path_factory.mktemp("run")
+    train("link-semantickitti-small", streets, out=folder, settings=TINY | {"steps": 80}, device="cpu")
+    return folder
