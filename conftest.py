@@ -13,6 +13,34 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backend",
+        choices=["cpu", "reference", "cuda", "emulated"],
+        help="run only the tests that take a `device`, on this back end; emulated runs the CUDA kernels on the CPU",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("backend") == "emulated":  # both libraries read these when they are imported
+        os.environ.update(NUMBA_ENABLE_CUDASIM="1", TRITON_INTERPRET="1")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen, present = (
+            metafunc.config.getoption("backend"),
+            ["cpu", "reference"] + ["cuda"] * torch.cuda.is_available(),
+        )
+        metafunc.parametrize("device", [chosen] if chosen else present, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("backend"):
+        config.hook.pytest_deselected(items=[item for item in items if "device" not in item.fixturenames])
+        items[:] = [item for item in items if "device" in item.fixturenames]
+
+
 @pytest.fixture(scope="session")
 def samples():
     """The folder of `data/` (real scans) and `golden/` (the authors' outputs), whose licences keep them out of git."""

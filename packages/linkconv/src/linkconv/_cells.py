@@ -1,4 +1,7 @@
-"""What the map kernels do for one cell. `window` is a `Window.flat`, and `layout` a `KeyLayout.flat`."""
+"""What the CPU's and the GPU's map kernels do for one cell.
+
+`window` is a `Window.flat`, and `layout` a `KeyLayout.flat`.
+"""
 
 import math
 from typing import Any
@@ -33,7 +36,7 @@ def unpack(cells: Any, row: int, key: int, layout: Numbers) -> None:
 @register_jitable
 def floor_divide(position: int, divisor: int) -> int:
     """Exact up to `MAX_CELL`, and several times as fast as an integer division."""
-    return math.floor((position + 0.5) * (1 / divisor))
+    return int(math.floor((position + 0.5) * (1 / divisor)))  # noqa: RUF046  (Numba CUDA's floor gives a float)
 
 
 @register_jitable
@@ -59,6 +62,23 @@ def reached_position(position: int, choice: int, axis: int, window: Numbers, per
         if (position - tap * dilation) % stride == 0:
             return (position - tap * dilation) // stride
     return NO_CELL
+
+
+@register_jitable
+def write_reached_keys(
+    keys: Any, coords: Any, row: int, window: Numbers, fan_out: Numbers, periods: Numbers, transposed: bool,
+    layout: Numbers,
+) -> None:  # fmt: skip
+    """Fill a row's stretch of `keys` with the cells that it touches, and NO_CELL where it touches fewer."""
+    slot = row * fan_out[0] * fan_out[1] * fan_out[2]
+    for i in range(fan_out[0]):
+        x = reached_position(coords[row, 1], i, 0, window, periods[0], transposed)
+        for j in range(fan_out[1]):
+            y = reached_position(coords[row, 2], j, 1, window, periods[1], transposed)
+            for k in range(fan_out[2]):
+                z = reached_position(coords[row, 3], k, 2, window, periods[2], transposed)
+                keys[slot] = pack(coords[row, 0], x, y, z, layout, 0)
+                slot += 1
 
 
 @register_jitable

@@ -4,9 +4,9 @@ A back end is a module with the functions of `_reference`, under the same names.
 """
 
 import functools
-import importlib
+import importlib.util
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
@@ -15,29 +15,26 @@ import torch
 from torch import Tensor
 
 _library = torch.library.Library("linkconv", "DEF")
+# AMD's GPUs are "cuda" devices too, in builds of torch that have no CUDA version.
+_HAS_CUDA_EXTRA = torch.version.cuda is not None and all(map(importlib.util.find_spec, ("cupy", "numba_cuda")))
 _forced: str | None = None  # not a context variable: backward passes run on autograd's own threads
 
 
 def backend_name(device: torch.device | str) -> str:
-    """Which code serves tensors on `device`: "cpu" (Numba kernels) or "reference" (plain torch)."""
-    return _forced or ("cpu" if torch.device(device).type == "cpu" else "reference")
-
-
-@contextmanager
-def _use_backend(name: str) -> Iterator[None]:
-    global _forced
-    previous, _forced = _forced, name
-    try:
-        yield
-    finally:
-        _forced = previous
+    """Which code serves tensors on `device`: the "cpu" or "cuda" kernels, or the plain torch "reference"."""
+    kind = torch.device(device).type
+    return _forced or (kind if kind == "cpu" or (kind == "cuda" and _HAS_CUDA_EXTRA) else "reference")
 
 
 @contextmanager
 def use_reference() -> Iterator[None]:
     """Run every op, in every thread, as plain torch: the form that devices without kernels get."""
-    with _use_backend("reference"):
+    global _forced
+    previous, _forced = _forced, "reference"
+    try:
         yield
+    finally:
+        _forced = previous
 
 
 @functools.cache
@@ -78,6 +75,11 @@ def check_same_device(**tensors: Tensor | None) -> None:
     if len(set(devices.values())) > 1:
         found = ", ".join(f"{name} on {device}" for name, device in devices.items())
         raise ValueError(f"expected tensors on one device, but got {found}")
+
+
+def constant(values: Sequence[float], like: Tensor) -> Tensor:
+    """`like.new_tensor(values)`, without making the host wait for a GPU."""
+    return torch.tensor(values, dtype=like.dtype, device="cpu").to(like.device, non_blocking=like.is_cuda)
 
 
 def accumulator_dtype(dtype: torch.dtype) -> torch.dtype:

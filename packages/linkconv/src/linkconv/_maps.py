@@ -16,6 +16,7 @@ from linkconv._keys import KeyLayout
 from linkconv._window import Window
 
 MAX_ROWS = 2**31 - 1  # tables are int32
+NOT_FINITE = 2**60  # the cell of a NaN or infinite point, so that learning the extent also finds those
 
 
 def _layout(box: Tensor) -> KeyLayout:
@@ -48,6 +49,9 @@ def measure_cells(backend: ModuleType, coords: Tensor, shape: list[int] | None, 
     if len(coords) == 0:
         return torch.zeros(2, 4, dtype=torch.int64, device="cpu")
     low, high = torch.stack(torch.aminmax(coords, dim=0)).tolist()
+    if NOT_FINITE in high:
+        count = int((coords == NOT_FINITE).any(1).sum())
+        raise ValueError(f"{count} points have NaN or infinite coordinates; keep points[points.isfinite().all(1)]")
     if low[0] < 0 or (batch_size is not None and high[0] >= batch_size):
         raise ValueError(
             f"batch indices run from {low[0]} to {high[0]}; they must be at least 0 and below batch_size "
@@ -69,7 +73,7 @@ def sort_cells(backend: ModuleType, coords: Tensor, box: Tensor) -> tuple[Tensor
     layout = _layout(box)
     keys, order = backend.sort_keys(backend.block_keys(coords, 1, layout), layout)
     repeated = keys[1:] == keys[:-1]
-    if repeated.any():
+    if repeated.any():  # on a GPU, this waits to learn the number of distinct cells
         cell = tuple(coords[order[1:][repeated][0]].tolist())
         raise ValueError(f"coords has duplicate rows, such as {cell}; merge them with voxelize or voxelize_cells")
     return keys, order

@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from linkconv._dispatch import accumulator_dtype, check_same_device, op, precise_dtype
+from linkconv._dispatch import accumulator_dtype, check_same_device, constant, op, precise_dtype
 from linkconv._grid import Grid
-from linkconv._maps import group_cells, measure_cells
+from linkconv._maps import NOT_FINITE, group_cells, measure_cells
 from linkconv._window import Triple, triple
 from linkconv.tensor import SparseTensor, as_indices
 
@@ -79,8 +79,11 @@ def voxelize_cells(
     coords = torch.cat([clouds[:, None], cells], dim=1)
 
     size = None if shape is None else triple(shape, "shape")
-    kept = None if size is None else ((cells >= 0) & (cells < cells.new_tensor(size))).all(1).nonzero()[:, 0]
-    coords = coords if kept is None else coords[kept]
+    kept = None
+    if size is not None:
+        inside = ((cells >= 0) & (cells < constant(size, cells))).all(1)
+        kept = (inside | (cells == NOT_FINITE).any(1)).nonzero()[:, 0]  # the latter are kept to be refused
+        coords = coords[kept]
     coords, keys, box, order, starts = group_cells(coords, measure_cells(coords, None, batch_size), 1)
     order = order if kept is None else kept[order]
 
@@ -113,16 +116,15 @@ def _bounded_grid(bounds: Sequence, size: list[float]) -> tuple[list[float], Tri
 def point_cells(
     backend: ModuleType, points: Tensor, size: list[float], corners: list[float] | None, shape: list[int] | None
 ) -> Tensor:
-    """Each point's cell; -1 for the points outside `corners`."""
+    """Each point's cell; -1 along an axis where it lies outside `corners`, and NOT_FINITE where it is that."""
     xyz = points[:, :3].to(precise_dtype(points.device)).contiguous()
-    if not xyz.sum().isfinite():
-        count = int((~xyz.isfinite().all(1)).sum())
-        raise ValueError(f"{count} points have NaN or infinite coordinates; keep points[points.isfinite().all(1)]")
-    if corners is None:
-        return (xyz / xyz.new_tensor(size)).floor_().clamp_(-(2.0**53), 2.0**53).long()
-    low, high = xyz.new_tensor(corners).split(3)
-    cells = ((xyz - low) / xyz.new_tensor(size)).floor_().clamp_(max=xyz.new_tensor(shape) - 1)
-    return cells.masked_fill_((xyz < low) | (xyz >= high), -1).long()
+    if corners is None or shape is None:
+        cells = (xyz / constant(size, xyz)).floor_().clamp_(-(2.0**53), 2.0**53)
+    else:
+        low, high = constant(corners, xyz).split(3)
+        cells = ((xyz - low) / constant(size, xyz)).floor_().clamp_(max=constant(shape, xyz) - 1)
+        cells.masked_fill_((xyz < low) | (xyz >= high), -1)
+    return cells.add_(xyz, alpha=0).nan_to_num_(NOT_FINITE).long()  # 0 × infinity is NaN
 
 
 @op("(Tensor order, Tensor starts, SymInt points) -> Tensor", lambda order, starts, points: order.new_empty(points))

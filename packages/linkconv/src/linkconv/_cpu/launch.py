@@ -48,7 +48,7 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
 
     @functools.cache
     def kernel() -> Any:
-        worker = _copy(_work, body.__name__, _body=numba.njit(no_cpython_wrapper=True, **_OPTIONS)(body))
+        worker = versioned_copy(_work, body.__name__, _body=numba.njit(no_cpython_wrapper=True, **_OPTIONS)(body))
         return _compile(_start, body.__name__, _worker=numba.njit(no_cpython_wrapper=True, **_OPTIONS)(worker))
 
     def launch(parts: int, *arguments: Any) -> None:
@@ -145,7 +145,8 @@ def _arrays(arguments: tuple) -> list:
     return [item.detach().contiguous().numpy() if isinstance(item, Tensor) else item for item in arguments]
 
 
-def _copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType:
+def versioned_copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType:
+    """A copy of a function with other global `names`, to compile."""
     function = FunctionType(template.__code__, {**template.__globals__, **names})
     # Numba files symbols and its cache by name, and notices no edit outside the function's own file.
     function.__qualname__ = f"{template.__name__}{name}_{_sources_hash()}"
@@ -153,7 +154,7 @@ def _copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType
 
 
 def _compile(template: Callable[..., Any], name: str, **names: Any) -> Any:
-    kernel = numba.njit(nogil=True, **_OPTIONS)(_copy(template, name, **names))
+    kernel = numba.njit(nogil=True, **_OPTIONS)(versioned_copy(template, name, **names))
     with contextlib.suppress(RuntimeError):  # raised when neither the package nor the user's cache can be written
         kernel.enable_caching()
     return kernel

@@ -14,9 +14,8 @@ from linkconv._cells import (
     column_offset,
     corner_key,
     lower_bound,
-    pack,
-    reached_position,
     unpack,
+    write_reached_keys,
 )
 from linkconv._cpu.launch import empty, helper, serial, share, thread_count, threaded
 from linkconv._keys import KeyLayout
@@ -105,16 +104,8 @@ def _reached_keys(
     transposed: bool, layout: Numbers,
 ) -> None:  # fmt: skip
     start, end = share(len(coords), part, parts)
-    slot = start * fan_out[0] * fan_out[1] * fan_out[2]
     for row in range(start, end):
-        for i in range(fan_out[0]):
-            x = reached_position(coords[row, 1], i, 0, window, periods[0], transposed)
-            for j in range(fan_out[1]):
-                y = reached_position(coords[row, 2], j, 1, window, periods[1], transposed)
-                for k in range(fan_out[2]):
-                    z = reached_position(coords[row, 3], k, 2, window, periods[2], transposed)
-                    keys[slot] = pack(coords[row, 0], x, y, z, layout, 0)
-                    slot += 1
+        write_reached_keys(keys, coords, row, window, fan_out, periods, transposed, layout)
 
 
 @serial
