@@ -7,8 +7,9 @@ import platform
 import torch
 
 from benchmarks.harness import HEADER, Bench
+from linkconv import describe_backend
 
-BENCHMARKS = ("link_conv", "submanifold_conv3d", "first_call", "link_unet")
+BENCHMARKS = ("link_conv", "submanifold_conv3d", "first_call", "link_unet", "recipes")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
@@ -24,7 +25,10 @@ torch.manual_seed(0)
 bench = Bench(torch.device(options.device), options.seconds)
 cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}, {options.threads} threads"
 machine = torch.cuda.get_device_name(bench.device) if bench.on_gpu else cpu
-print(f"{machine}; torch {torch.__version__}; {bench.source}\n\n{HEADER}", flush=True)
+print(
+    f"{machine}; torch {torch.__version__}; {bench.source}\nlinkconv: {describe_backend(bench.device)}\n\n{HEADER}",
+    flush=True,
+)
 for name in options.names or BENCHMARKS:
     for row in importlib.import_module(f"benchmarks.{name}").run(bench):
         print(row, flush=True)

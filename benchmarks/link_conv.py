@@ -14,7 +14,8 @@ from linkconv import SparseTensor, link_conv
 def run(bench: Bench) -> Iterator[Row]:
     coords = bench.cells(0.05)
     targets = (None, 5, None) if bench.on_gpu else (8, 8, 3)
-    yield from _case(bench, "`link_conv`, 64 channels, 5 cm, cos 3×7", coords, 64, 2, 7, 3, "cos", targets)
+    yield from _case(bench, "`link_conv`, 64 channels, 5 cm, cos 3×7", coords, 64, 1, 7, 3, "cos", targets)
+    yield from _case(bench, "the same in 2 groups", coords, 64, 2, 7, 3, "cos", targets)
     yield from _case(bench, "`link_conv`, 64 channels, 5 cm, cos_x 2×3", coords, 64, 1, 3, 2, "cos_x")
     yield from _case(bench, "`link_conv`, 20 channels, 1,000 voxels", coords[:1000], 20, 1, 7, 3, "cos")
 

@@ -62,16 +62,13 @@ def info() -> None:
     """Show versions, devices, and the back end that serves each device."""
     from importlib.metadata import version
 
-    import torch
-
     import linkconv
     from lidar_models.devices import available_devices
 
     for package in ("lidar-models", "linkconv", "torch", "numpy", "numba", "lightning"):
         print(f"{package:14}{version(package)}")
-    kinds = {"cpu": f"Numba kernels, {torch.get_num_threads()} threads", "reference": "plain torch"}
     for device in available_devices():
-        print(f"{device:14}{kinds[linkconv.backend_name(device)]}")
+        print(f"{device:14}{linkconv.describe_backend(device)}")
 
 
 @app.command()
@@ -251,7 +248,7 @@ def _settings(changes: list[str] | None) -> dict[str, Any]:
 
 
 def _describe(architecture: Any) -> str:
-    values = architecture.model_dump(exclude={"name", "voxel_rule", "origin"})
+    values = architecture.model_dump(exclude={"name", "voxel_rule", "origin", "input_gains"})
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 

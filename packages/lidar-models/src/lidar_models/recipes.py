@@ -59,6 +59,7 @@ class Recipe(Settings):
     validations: NonNegativeInt = 25  # evenly spaced, the last at the end
     keep: Literal["best", "last"] = "best"  # which weights the run folder holds
     save_every: PositiveInt = 500  # steps
+    log_every: PositiveInt = 50
     seed: NonNegativeInt = 0
     tta: Voting = Voting()
 

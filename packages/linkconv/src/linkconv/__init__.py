@@ -1,6 +1,6 @@
 """Sparse voxel tensors, sparse convolution and the LinK operator for PyTorch."""
 
-from linkconv._dispatch import backend_name, use_reference
+from linkconv._dispatch import backend_name, describe_backend, use_reference
 from linkconv.blocks import LinKBlock, LinKStage, ResidualBlock
 from linkconv.conv import sparse_conv3d, sparse_conv_transpose3d, sparse_inverse_conv3d, submanifold_conv3d, upsample
 from linkconv.layers import (
@@ -36,6 +36,7 @@ __all__ = [
     "SubmanifoldConv3d",
     "backend_name",
     "cat",
+    "describe_backend",
     "link_conv",
     "sparse_conv3d",
     "sparse_conv_transpose3d",

@@ -21,8 +21,10 @@ def pack(batch: int, x: int, y: int, z: int, layout: Numbers, overhang: int) -> 
     inside &= (layout[1] - overhang <= x) & (x <= layout[5])
     inside &= (layout[2] - overhang <= y) & (y <= layout[6])
     inside &= (layout[3] - overhang <= z) & (z <= layout[7])
+    if not inside:
+        return NO_CELL
     key = ((batch - layout[0]) << layout[8]) + ((x - layout[1]) << layout[9]) + ((y - layout[2]) << layout[10])
-    return key + z - layout[3] if inside else NO_CELL
+    return key + z - layout[3]
 
 
 @register_jitable

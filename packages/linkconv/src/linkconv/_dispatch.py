@@ -26,6 +26,20 @@ def backend_name(device: torch.device | str) -> str:
     return _forced or (kind if kind == "cpu" or (kind == "cuda" and _HAS_CUDA_EXTRA) else "reference")
 
 
+def describe_backend(device: torch.device | str) -> str:
+    """`backend_name` in words, with what would make it faster."""
+    name, device = backend_name(device), torch.device(device)
+    if name == "cpu":
+        return f"Numba kernels, {torch.get_num_threads()} threads"
+    if name == "cuda" and _load(name).conv.triton_runs_on(device):
+        return "Numba CUDA, CuPy and Triton kernels"
+    if name == "cuda":
+        return "Numba CUDA and CuPy kernels; plain torch for convolution, whose kernels need Triton 3.3 and Ampere"
+    if device.type == "cuda" and torch.version.cuda and not _HAS_CUDA_EXTRA:
+        return f'plain torch; for kernels, install the extra "{"cuda" if torch.version.cuda < "13" else "cuda13"}"'
+    return "plain torch"
+
+
 @contextmanager
 def use_reference() -> Iterator[None]:
     """Run every op, in every thread, as plain torch: the form that devices without kernels get."""

@@ -81,13 +81,15 @@ class MinkUNet(Architecture):
     name: str = "minkunet"
     channels: PositiveInt = 64
     voxel_size: PositiveFloat = 0.05
+    input_gains: tuple[float, float, float, float] | None = None  # for x, y, z and intensity
     # `VoxelSegmenter`'s rule, spelled out for whoever reads a stored config.
     voxel_rule: Literal["round, first point"] = "round, first point"
     origin: Literal["lowest corner"] = "lowest corner"
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         encoder = Encoder(in_channels, self.channels, [self.stage(stride) for stride in STRIDES])
-        return VoxelSegmenter(nn.Sequential(encoder, self.head(classes)), self.voxel_size)
+        gains = (self.input_gains or ())[:in_channels]
+        return VoxelSegmenter(nn.Sequential(encoder, self.head(classes)), self.voxel_size, gains)
 
     def stage(self, stride: int) -> nn.Module:
         return residual_pair(self.channels, self.channels)

@@ -1,5 +1,7 @@
 """Turns a network on voxels into a segmenter of points."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,10 +21,12 @@ class VoxelSegmenter(nn.Module):
     """A voxel takes its first point's row as features, and gives its logits to all its points.
 
     Cells count from each cloud's lowest corner. `backbone` maps a `SparseTensor` to logits on the same cells.
+    `gains` multiply the input channels, to bring metres and intensities to like sizes.
     """
 
-    def __init__(self, backbone: nn.Module, voxel_size: float) -> None:
+    def __init__(self, backbone: nn.Module, voxel_size: float, gains: Sequence[float] = ()) -> None:
         super().__init__()
+        self.gains = gains
         self.backbone, self.voxel_size = backbone, voxel_size
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
@@ -34,5 +38,8 @@ class VoxelSegmenter(nn.Module):
             cells = cells - corners.index_select(0, batch)
         x, inverse = voxelize_cells(cells, points, batch=batch, reduce="first")
         largest = torch.finfo(torch.float16).max  # a 16-bit intensity can be just too large for float16
-        features = x.features.float().clamp(-largest, largest).to(next(self.parameters()).dtype)
+        features = x.features.float()
+        if self.gains:
+            features = features * torch.tensor(self.gains).to(features.device, non_blocking=features.is_cuda)
+        features = features.clamp(-largest, largest).to(next(self.parameters()).dtype)
         return F.embedding(inverse, self.backbone(x.with_features(features)).features)

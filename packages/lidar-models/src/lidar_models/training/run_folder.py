@@ -15,7 +15,6 @@ from lidar_models.model_folder import save_model
 from lidar_models.progress import console, progress_bar
 
 RECIPE, CHECKPOINT, LOG = "recipe.json", "checkpoint.ckpt", "log.jsonl"
-LOG_EVERY = 50  # steps
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
@@ -45,16 +44,23 @@ class RunFolder(lightning.Callback):
         self.bar = progress_bar(show=trainer.is_global_zero)
         self.bar_task = self.bar.add_task("Training", total=task.steps, completed=self.step)
         self.bar.start()
+        self.waited, self.idle_since = 0.0, time.perf_counter()
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.waited += time.perf_counter() - self.idle_since
 
     def on_train_batch_end(self, trainer: lightning.Trainer, task: Any, outputs: Any, *_: Any) -> None:
         self.losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
-        if trainer.global_step == self.step:  # gradients are still adding up
-            return
+        if trainer.global_step != self.step:  # until then, gradients are still adding up
+            self._end_step(trainer, task)
+        self.idle_since = time.perf_counter()
+
+    def _end_step(self, trainer: lightning.Trainer, task: Any) -> None:
         self.step = trainer.global_step
         self.bar.update(self.bar_task, completed=self.step)
         validating = self.step in self.validation_steps
         saving = validating or self.step % task.recipe.save_every == 0 or self.step == trainer.max_steps
-        if not saving and self.step % LOG_EVERY:
+        if not saving and self.step % task.recipe.log_every:
             return
 
         loss = float(trainer.strategy.reduce(torch.stack(self.losses).mean()))
@@ -75,8 +81,9 @@ class RunFolder(lightning.Callback):
             self.bar.stop()
 
     def _log(self, task: Any, loss: float, learning_rate: float, scores: dict[str, float]) -> None:
-        seconds = round(time.perf_counter() - self.started, 1)
-        record = {"step": self.step, "seconds": seconds, "loss": loss, "learning_rate": learning_rate, **scores}
+        seconds = round(time.perf_counter() - self.started, 3)
+        record = {"step": self.step, "seconds": seconds, "seconds_waiting_for_data": round(self.waited, 3)}
+        record |= {"loss": loss, "learning_rate": learning_rate, **scores}
         with (self.folder / LOG).open("a", encoding="utf-8") as file:
             print(json.dumps(record), file=file)
         if scores or not console.is_terminal:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from linkconv._cpu.launch import empty, helper, take_next, thread_count, threaded
 from linkconv._cpu.matmul import PANEL_VECTORS, multiply_rows
-from linkconv._cpu.simd import VECTOR_BYTES, lanes, load, narrow, splat, store, whole_vectors, widen
+from linkconv._cpu.simd import VECTOR_BYTES, clear, lanes, load, narrow, store, whole_vectors, widen
 from linkconv._dispatch import accumulator_dtype
 
 TILE_ROWS = 512
@@ -59,13 +59,6 @@ def _list_pairs(table: Any, tap: int, start: int, end: int, inputs: Any, outputs
     return np.int64(count)  # type: ignore[return-value]
 
 
-@helper
-def _clear(rows: Any, start: int, end: int) -> None:
-    for row in range(start, end):
-        for column in range(0, rows.shape[1], lanes(rows)):
-            store(rows, row, column, splat(rows, 0))
-
-
 @threaded
 def _convolve(
     part: int, parts: int, out: Any, features: Any, weight: Any, table: Any, mirrored: bool, pairs: Any, next_tile: Any
@@ -76,7 +69,7 @@ def _convolve(
         if start >= len(out):
             return
         end = min(start + len(inputs), len(out))
-        _clear(out, start, end)
+        clear(out, start, end)
         for tap in range(len(table)):
             count = _list_pairs(table, tap, start, end, inputs, outputs)
             panels = weight[len(table) - 1 - tap if mirrored else tap]
@@ -91,7 +84,7 @@ def _correlate(
     inputs, outputs, left, right = pairs[part, 0], pairs[part, 1], lefts[part], rights[part]
     step, width = lanes(grad), right.shape[2]
     for tap in range(len(table)):
-        _clear(totals[part, tap], 0, len(channels))
+        clear(totals[part, tap], 0, len(channels))
     # Tiles are dealt out in turn, not on demand, so that the sums are repeatable.
     for start in range(part * TILE_ROWS, len(grad), parts * TILE_ROWS):
         for tap in range(len(table)):

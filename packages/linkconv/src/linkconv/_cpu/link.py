@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from linkconv._cpu.launch import empty, helper, share, thread_count, threaded
-from linkconv._cpu.simd import add_to, flush, lanes, load, narrow, splat, store, widen
+from linkconv._cpu.simd import add_to, clear, flush, lanes, load, narrow, prefetch, splat, store, widen
 from linkconv._grid import Blocks
 from linkconv._phases import Phases
 
 FLUSH_BLOCKS = 128
+WINDOW_ROWS = 16  # six are used; the rest keep two threads' scratch apart
+AHEAD = 12  # how many voxels early a row is fetched; in block order, the hardware cannot guess it
 
 
 def link(features: Tensor, coords: Tensor, blocks: Blocks, phases: Phases) -> tuple[Tensor, Tensor, Tensor]:
@@ -22,7 +24,7 @@ def link(features: Tensor, coords: Tensor, blocks: Blocks, phases: Phases) -> tu
     sums = empty(len(blocks.cells), 2 + phases.linear, f.shape[1], dtype=f.dtype)
     _pool(parts, sums.flatten(0, 1), f, f.new_empty(0), phases.linear, *geometry)
     out, shares = empty(*f.shape, dtype=f.dtype), f.new_empty(len(blocks.cells))
-    scratch = f.new_empty(parts, 16, f.shape[1]), _tap_lists(parts, blocks)
+    scratch = f.new_empty(parts, WINDOW_ROWS, f.shape[1]), _tap_lists(parts, blocks)
     _expand(parts, out, shares, sums.flatten(0, 1), f, blocks.map.table, *scratch, phases.linear, *geometry)
     return narrow(out, features.shape[1], features.dtype), narrow(sums, features.shape[1], f.dtype), shares
 
@@ -39,7 +41,7 @@ def link_backward(
     # One row for each of `phases.offsets`, then three for the linear term; first as totals, then as running sums.
     grad_angles = f.new_zeros(parts, 2, len(phases.offsets) + 3, f.shape[1])
     tables = table, table if reverse is None else reverse, reverse is None
-    scratch = f.new_empty(parts, 16, f.shape[1]), _tap_lists(parts, blocks)
+    scratch = f.new_empty(parts, WINDOW_ROWS, f.shape[1]), _tap_lists(parts, blocks)
     results = grad_features, grad_angles
     _expand_backward(parts, *results, grad_sums, sums, shares, f, g, *tables, *scratch, phases.linear, *geometry)
     grad_angles = grad_angles.sum((0, 1))[:, : features.shape[1]]
@@ -129,13 +131,13 @@ def _pool(
     start, end = share(len(cells), part, parts)
     for block in range(start, end):
         scale = splat(sums, shares[block]) if backward else splat(sums, 1)
-        for plane in range(planes):
-            for column in range(0, sums.shape[1], lanes(sums)):
-                store(sums, planes * block + plane, column, splat(sums, 0))
+        clear(sums, planes * block, planes * (block + 1))
         for place in range(starts[block], starts[block + 1]):
-            row = order[place]
+            row, coming = order[place], order[min(place + AHEAD, len(order) - 1)]
             steps = _steps(coords, row, cells, block, size)
+            prefetch(coords, coming, 0)
             for column in range(0, sums.shape[1], lanes(sums)):
+                prefetch(values, coming, column)
                 value, turn = load(values, row, column) * scale, _turn(turns, steps, column)
                 add_to(sums, planes * block, column, value * turn[0])
                 add_to(sums, planes * block + 1, column, value * turn[1])
@@ -159,9 +161,11 @@ def _expand(
         shares[block] = 1 / voxels
         _gather(window, sums, table, block, taps, count, splat(sums, shares[block]), turns, size, linear)
         for place in range(starts[block], starts[block + 1]):
-            row = order[place]
+            row, coming = order[place], order[min(place + AHEAD, len(order) - 1)]
             steps = _steps(coords, row, cells, block, size)
+            prefetch(coords, coming, 0)
             for column in range(0, out.shape[1], lanes(out)):
+                prefetch(out, coming, column)
                 value = _times_conjugate(_complex(window, 0, column), _turn(turns, steps, column))[0]
                 if linear:
                     own = load(features, row, column) * _theta(frequencies, coords, row, column)
@@ -202,9 +206,13 @@ def _expand_backward(
             store(window, 5, column, moment)
 
         for place in range(starts[block], starts[block + 1]):
-            row = order[place]
+            row, coming = order[place], order[min(place + AHEAD, len(order) - 1)]
             steps = _steps(coords, row, cells, block, size)
+            prefetch(coords, coming, 0)
             for column in range(0, sums.shape[1], lanes(sums)):
+                prefetch(features, coming, column)
+                prefetch(grad, coming, column)
+                prefetch(grad_features, coming, column)
                 f, g, turn = load(features, row, column), load(grad, row, column), _turn(turns, steps, column)
                 grad_f, as_source = _times_conjugate(_complex(window, 3, column), turn)
                 grad_angle = f * as_source + g * _times_conjugate(_complex(window, 0, column), turn)[1]

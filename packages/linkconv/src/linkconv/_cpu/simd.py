@@ -124,6 +124,19 @@ def add_to(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """Start bringing an element into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: list) -> None:
+        pointer = builder.bitcast(emit_pointer(context, builder, array, values[0], list(values[1:])), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every level, as data
+
+    return types.void(array, types.intp, types.intp), emit
+
+
+@intrinsic
 def where_positive(_: Any, test: Any, vector: Any) -> Any:
     """`vector`, with zeros in the lanes where `test` is zero or less. A NaN passes, as it does torch's ReLU."""
 
@@ -141,3 +154,10 @@ def flush(totals: Any, running: Any) -> None:
         for column in range(0, running.shape[1], lanes(running)):
             add_to(totals, row, column, load(running, row, column))
             store(running, row, column, splat(running, 0))
+
+
+@helper
+def clear(rows: Any, start: int, end: int) -> None:
+    for row in range(start, end):
+        for column in range(0, rows.shape[1], lanes(rows)):
+            store(rows, row, column, splat(rows, 0))
