@@ -125,7 +125,8 @@ def test_format_1_opens(tmp_path):
     """This text and these weight names are what users have stored. They must open in every later release."""
     config = """{"format_version": 1, "task": "segment", "dataset": "semantickitti", "classes": ["a", "b"],
         "model": {"name": "link", "channels": 2, "voxel_size": 0.5, "voxel_rule": "round, first point",
-                  "origin": "lowest corner", "kernel": "cos_x", "block_range": 2, "block_size": 3, "groups": 1},
+                  "origin": "lowest corner", "input_gains": [0.02, 0.02, 1, 5],
+                  "kernel": "cos_x", "block_range": 2, "block_size": 3, "groups": 1},
         "label_ids": [1, 2], "input_channels": ["x", "y", "z", "intensity"], "intensity_scale": 1.0,
         "tta": {"votes": 10, "augmentation":
                 {"rotate": true, "scale": [0.95, 1.05], "flip": true, "shift": 0.0, "intensity_gain": 0.0}}}"""

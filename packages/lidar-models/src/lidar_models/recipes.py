@@ -77,11 +77,12 @@ class Recipe(Settings):
 
 def _small(model: MinkUNet) -> Recipe:
     """For two CPU cores and a few dozen scans."""
+    gains = 0.02, 0.02, 1.0, 5.0  # in a short run, x and y would drown the height and intensity that tell ground apart
     return Recipe(
-        model=model.model_copy(update={"channels": 32, "voxel_size": 0.15}),
+        model=model.model_copy(update={"channels": 32, "voxel_size": 0.15, "input_gains": gains}),
         augmentation=Augmentation(scale=(0.9, 1.1), shift=0.1, intensity_gain=0.2),
-        optimizer=Optimizer(name="adamw", learning_rate=5e-3, weight_decay=0.05, warmup_steps=50),
-        steps=1500,
+        optimizer=Optimizer(name="adamw", learning_rate=0.01, weight_decay=0.05, warmup_steps=50),
+        steps=1200,
         batch_size=1,
         validations=3,
         keep="last",
@@ -96,8 +97,8 @@ RECIPES = {
         model=LinKEncoderOnly(kernel="cos", block_range=3, block_size=5, groups=2)
     ),
     "minkunet-semantickitti": Recipe(model=MinkUNet()),
-    "link-semantickitti-small": _small(LinKUNet(kernel="cos", block_range=3, block_size=3, groups=2)),
-    "link-encoder-semantickitti-small": _small(LinKEncoderOnly(kernel="cos", block_range=3, block_size=3, groups=2)),
+    "link-semantickitti-small": _small(LinKUNet()),
+    "link-encoder-semantickitti-small": _small(LinKEncoderOnly()),
     "minkunet-semantickitti-small": _small(MinkUNet()),
 }
 
