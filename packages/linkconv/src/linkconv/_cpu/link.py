@@ -16,7 +16,7 @@ from linkconv._phases import Phases
 
 FLUSH_BLOCKS = 128
 WINDOW_ROWS = 16  # six are used; the rest keep two threads' scratch apart
-AHEAD = 12  # how many voxels early a row is fetched; in block order, the hardware cannot guess it
+AHEAD = 24  # how many voxels early a row is fetched; in block order, the hardware cannot guess it
 
 
 def link(features: Tensor, coords: Tensor, blocks: Blocks, phases: Phases) -> tuple[Tensor, Tensor, Tensor]:
@@ -105,20 +105,27 @@ def _list_taps(taps: Any, table: Any, block: int) -> int:
 
 
 @helper
+def _prefetch_later_block(sums: Any, first: int, planes: int, column: int) -> None:
+    """The next blocks' neighbours mostly follow this one's."""
+    later = min(first + 8 * planes, len(sums) - planes)
+    prefetch(sums, later, column)
+    prefetch(sums, later + 1, column)
+
+
+@helper
 def _gather(window: Any, sums: Any, table: Any, block: int, taps: Any, count: int, scale: Any, turns: Any, size: int,
             linear: bool) -> None:  # fmt: skip
     """Fill the first three rows of `window` with the scaled sum of a block's neighbours."""
-    for column in range(0, sums.shape[1], lanes(sums)):
-        real = imaginary = moment = splat(sums, 0)
-        for item in range(count):
-            first = (2 + linear) * table[taps[item], block]
-            term = _times(_complex(sums, first, column), _complex(turns, 2 * (3 * size + taps[item]), column))
-            real, imaginary = real + term[0], imaginary + term[1]
+    clear(window, 0, 3)
+    for item in range(count):
+        first, hop = (2 + linear) * table[taps[item], block], 2 * (3 * size + taps[item])
+        for column in range(0, sums.shape[1], lanes(sums)):
+            _prefetch_later_block(sums, first, 2 + linear, column)
+            term = _times(_complex(sums, first, column), _complex(turns, hop, column))
+            add_to(window, 0, column, term[0] * scale)
+            add_to(window, 1, column, term[1] * scale)
             if linear:
-                moment = moment + load(sums, first + 2, column)
-        store(window, 0, column, real * scale)
-        store(window, 1, column, imaginary * scale)
-        store(window, 2, column, moment * scale)
+                add_to(window, 2, column, load(sums, first + 2, column) * scale)
 
 
 @threaded
@@ -190,20 +197,18 @@ def _expand_backward(
         _gather(window, sums, table, block, taps, count, splat(sums, shares[block]), turns, size, linear)
         if not mirrored:
             count = _list_taps(taps, reverse, block)
-        for column in range(0, sums.shape[1], lanes(sums)):
-            real = imaginary = moment = splat(sums, 0)
-            own = _complex(sums, planes * block, column)
-            for item in range(count):
-                first = planes * reverse[taps[item], block]
-                hop = 3 * size + (len(table) - 1 - taps[item] if mirrored else taps[item])
+        clear(window, 3, 6)
+        for item in range(count):
+            first = planes * reverse[taps[item], block]
+            hop = 3 * size + (len(table) - 1 - taps[item] if mirrored else taps[item])
+            for column in range(0, sums.shape[1], lanes(sums)):
+                _prefetch_later_block(grad_sums, first, planes, column)
                 term = _times_conjugate(_complex(grad_sums, first, column), _complex(turns, 2 * hop, column))
-                real, imaginary = real + term[0], imaginary + term[1]
-                add_to(grad_angles, hop, column, _times_conjugate(term, own)[1])
+                add_to(window, 3, column, term[0])
+                add_to(window, 4, column, term[1])
+                add_to(grad_angles, hop, column, _times_conjugate(term, _complex(sums, planes * block, column))[1])
                 if linear:
-                    moment = moment + load(grad_sums, first + 2, column)
-            store(window, 3, column, real)
-            store(window, 4, column, imaginary)
-            store(window, 5, column, moment)
+                    add_to(window, 5, column, load(grad_sums, first + 2, column))
 
         for place in range(starts[block], starts[block + 1]):
             row, coming = order[place], order[min(place + AHEAD, len(order) - 1)]
