@@ -46,7 +46,7 @@ def test_map_kernels(launches, capability, monkeypatch):
     from numba import cuda
     from numba.cuda.typing.typeof import typeof
 
-    from linkconv._cuda import maps
+    from linkconv._cuda import launch, maps
 
     device = SimpleNamespace(compute_capability=capability)
     for module in (cuda.dispatcher, cuda.compiler, cuda):
@@ -58,7 +58,7 @@ def test_map_kernels(launches, capability, monkeypatch):
     }
     for body, arguments in calls.items():
         types = tuple(typeof(item.numpy() if isinstance(item, torch.Tensor) else item) for item in arguments)
-        ptx, _ = cuda.compile_ptx(body, types, cc=capability)
+        ptx, _ = cuda.compile_ptx(launch.numba_kernel(body).py_func, types, cc=capability)
         assert f".target sm_{capability[0]}{capability[1]}" in ptx
         assert assemble(ptx, capability).startswith(b"\x7fELF")
 

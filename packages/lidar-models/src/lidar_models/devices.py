@@ -4,9 +4,9 @@ import torch
 
 
 def available_devices() -> list[str]:
-    """Best first."""
+    """Best first. Apple's GPU has no kernels, only the plain torch form, so it comes after the CPU."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    return [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    return [*gpus, "cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
