@@ -35,6 +35,11 @@ def test_five_float_rows_are_never_read_as_four(tmp_path, name):
     assert (len(cloud), cloud.intensity.max(), cloud.intensity_scale) == (64, 252, 255)
 
 
+def test_a_grid_of_whole_numbers_keeps_its_four_columns(tmp_path):
+    np.random.default_rng(0).integers(9, size=(100, 4)).astype("<f4").tofile(tmp_path / "grid.bin")
+    assert len(read_cloud(tmp_path / "grid.bin")) == 100
+
+
 def test_real_files_are_told_apart(samples):
     for path in (samples / "data").rglob("*.bin"):
         if path.parent.name in ("velodyne", "LIDAR_TOP"):

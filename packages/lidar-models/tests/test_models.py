@@ -121,6 +121,10 @@ def test_a_model_folder_gives_back_the_model(tmp_path):
         save_model(model, tmp_path)
 
 
+def test_classes_may_be_a_number():
+    assert create_model("minkunet-semantickitti-small", classes=3)(torch.randn(9, 4)).shape == (9, 3)
+
+
 def test_format_1_opens(tmp_path):
     """This text and these weight names are what users have stored. They must open in every later release."""
     config = """{"format_version": 1, "task": "segment", "dataset": "semantickitti", "classes": ["a", "b"],

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -52,6 +53,13 @@ def test_bounds_give_the_published_grid_and_count_dropped_clouds(device):
     x, inverse = voxelize(points, (0.075, 0.075, 0.2), batch=batch, bounds=(-54, -54, -5, 54, 54, 3))
     assert (x.shape, x.batch_size, inverse.tolist()) == ((1440, 1440, 40), 3, [0, 1, -1])
     assert x.coords[:, 1].tolist() == [0, 1439]
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_sizes_may_be_arrays(array):
+    x, _ = voxelize(torch.ones(1, 3), array([0.5, 1, 2]), bounds=array([0, 0, 0, 4, 4, 4]))
+    assert x.coords.tolist() == [[0, 2, 1, 0]]
+    assert SparseTensor(x.features, x.coords, array([8, 4, 2])).shape == x.shape
 
 
 def test_utm_coordinates_keep_centimetres(device):

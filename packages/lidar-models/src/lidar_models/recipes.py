@@ -122,12 +122,14 @@ def load_recipe(recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | N
 
 
 def create_model(
-    recipe: str | PathLike | Recipe, *, classes: Sequence[str] | None = None, settings: Mapping[str, Any] | None = None
+    recipe: str | PathLike | Recipe,
+    *,
+    classes: Sequence[str] | int | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Segmenter:
-    """A recipe's network with fresh weights, for its data set's classes or for the named `classes`."""
-    if isinstance(classes, int | str):
-        raise ValueError(f"classes must be a list of names, but got {classes!r}")
-    return Segmenter(load_recipe(recipe, settings).segmenter_config(classes))
+    """A recipe's network with fresh weights, for its data set's classes or for `classes`: their names or number."""
+    names = [str(label) for label in range(classes)] if isinstance(classes, int) else classes
+    return Segmenter(load_recipe(recipe, settings).segmenter_config(names))
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -3,7 +3,10 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
 
 Triple = tuple[int, int, int]
 Size = int | Sequence[int]
@@ -11,9 +14,15 @@ Size = int | Sequence[int]
 MAX_SPAN = 512  # the most cells that a window may span along an axis; keys leave this gap between rows of cells
 
 
+def per_axis(value: Any) -> tuple:
+    """A number three times over, or the items of a sequence, array or tensor."""
+    value = value.tolist() if isinstance(value, (np.ndarray, Tensor)) else value
+    return tuple(value) if isinstance(value, Sequence) else (value,) * 3
+
+
 def triple(value: Size, name: str, *, least: int = 1) -> Triple:
     """One whole number, or one for each of x, y and z, as three."""
-    values = tuple(value) if isinstance(value, Sequence) else (value,) * 3
+    values = per_axis(value)
     if len(values) != 3 or not all(not isinstance(item, float) and item >= least for item in values):
         raise ValueError(f"{name} must be one or three whole numbers of at least {least}, but got {value!r}")
     return operator.index(values[0]), operator.index(values[1]), operator.index(values[2])

@@ -12,7 +12,7 @@ from torch import Tensor
 from linkconv._dispatch import accumulator_dtype, check_same_device, constant, op, precise_dtype
 from linkconv._grid import Grid
 from linkconv._maps import NOT_FINITE, group_cells, measure_cells
-from linkconv._window import Triple, triple
+from linkconv._window import Triple, per_axis, triple
 from linkconv.tensor import SparseTensor, as_indices
 
 Reduction = Literal["mean", "first", "max"]
@@ -47,7 +47,7 @@ def voxelize(
     """
     if points.ndim != 2 or points.shape[1] < 3:
         raise ValueError(f"points must be (N, 3 + F), but its shape is {tuple(points.shape)}")
-    size = [float(edge) for edge in (voxel_size if isinstance(voxel_size, Sequence) else [voxel_size] * 3)]
+    size = [float(edge) for edge in per_axis(voxel_size)]
     if len(size) != 3 or not all(0 < edge < math.inf for edge in size):
         raise ValueError(f"voxel_size must be one or three positive numbers, but got {voxel_size!r}")
     corners, shape = (None, None) if bounds is None else _bounded_grid(bounds, size)

@@ -63,8 +63,9 @@ def _read_bin(path: Path) -> Cloud:
 
 def _has_ring_column(values: np.ndarray) -> bool:
     """Whether every fifth value is a laser number, as in a nuScenes scan that was renamed."""
-    rings = values[4::5]
-    return len(rings) >= 16 and bool(np.all((rings >= 0) & (rings < 256) & (rings == np.floor(rings))) and rings.any())
+    rings, firsts = values[4::5], values[::5]
+    numbered = len(rings) >= 16 and rings.any() and np.all((rings >= 0) & (rings < 256) & (rings == np.floor(rings)))
+    return bool(numbered and np.any(firsts != np.floor(firsts)))  # in a file of whole numbers, any column would pass
 
 
 def _read_npy(path: Path) -> Cloud:
