@@ -6,12 +6,15 @@ import linkconv
 from linkconv import LinKBlock, SparseTensor
 from linkconv_oracles import assert_same_with_gradients, parameter, random_tensor
 
+needs_recent_torch = pytest.mark.skipif(torch.__version__ < "2.11", reason="older compilers break the graph")
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
 
 
+@needs_recent_torch
 @pytest.mark.parametrize(("kernel", "backend"), [("cos", "inductor"), ("cos_x", "aot_eager")])
 def test_block_is_one_graph_for_all_sizes(device, kernel, backend):
     block = LinKBlock(16, kernel=kernel, block_size=3, block_range=3 if kernel == "cos" else 2).to(device)
@@ -26,6 +29,7 @@ def test_block_is_one_graph_for_all_sizes(device, kernel, backend):
     assert len(compilations) == 1
 
 
+@needs_recent_torch
 @pytest.mark.parametrize(("reduce", "bounds"), [("mean", None), ("first", (-2, -2, -2, 2, 2, 2)), ("max", None)])
 def test_ops_are_one_graph_for_all_sizes(device, reduce, bounds):
     weights = [parameter(size, size, size, 4, 4, device=device, scale=0.3) for size in (3, 2, 2)]

@@ -1,5 +1,6 @@
 """How the CUDA back end behaves towards torch: streams, devices, waits, memory and repeatability."""
 
+import os
 import sys
 from types import SimpleNamespace
 from unittest import mock
@@ -84,13 +85,16 @@ def test_once_sizes_are_known_nothing_waits_or_allocates_outside_torch(gpu):
     assert cupy.get_default_memory_pool().total_bytes() == 0
 
 
-def test_more_than_2_to_the_31_elements(gpu):
-    if torch.cuda.mem_get_info(gpu)[0] < 40e9:
-        pytest.skip("needs 40 GB of GPU memory")
+def test_more_than_2_to_the_31_elements(device):
+    if device.type != "cuda" and not os.environ.get("LINKCONV_HUGE_TESTS"):
+        pytest.skip("needs a GPU, or 20 GB of memory and LINKCONV_HUGE_TESTS=1")
+    if device.type == "cuda" and torch.cuda.mem_get_info(device)[0] < 20e9:
+        pytest.skip("needs 20 GB of GPU memory")
     rows = 2**24 + 7 * 50
-    coords = torch.stack(torch.unravel_index(torch.arange(rows, device=gpu), (1, 2**20, 7, 7)), dim=1)
-    x = SparseTensor(torch.randn(rows, 128, device=gpu, dtype=torch.float16), coords)
-    weight, frequencies = torch.randn(1, 1, 3, 128, 128, device=gpu).half() / 20, torch.randn(128, 3, device=gpu)
+    coords = torch.stack(torch.unravel_index(torch.arange(rows, device=device), (1, 2**20, 7, 7)), dim=1)
+    dtype = torch.float16 if device.type == "cuda" else torch.float32
+    x = SparseTensor(torch.randn(rows, 128, device=device, dtype=dtype), coords)
+    weight, frequencies = torch.randn(1, 1, 3, 128, 128).to(x.features) / 20, torch.randn(128, 3, device=device)
     tail = SparseTensor(x.features[-5000:], coords[-5000:])
     for op in (lambda x: linkconv.submanifold_conv3d(x, weight), lambda x: linkconv.link_conv(x, frequencies)):
         assert_near(op(x).features[-300:], op(tail).features[-300:], 1e-3)

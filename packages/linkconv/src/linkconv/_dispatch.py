@@ -34,7 +34,7 @@ def describe_backend(device: torch.device | str) -> str:
     if name == "cuda" and _load(name).conv.triton_runs_on(device):
         return "Numba CUDA, CuPy and Triton kernels"
     if name == "cuda":
-        return "Numba CUDA and CuPy kernels; plain torch for convolution, whose kernels need Triton 3.3 and Ampere"
+        return "Numba CUDA and CuPy kernels; plain torch for convolution, whose kernels need Triton 3.5 and Ampere"
     if device.type == "cuda" and torch.version.cuda and not _HAS_CUDA_EXTRA:
         return f'plain torch; for kernels, install the extra "{"cuda" if torch.version.cuda < "13" else "cuda13"}"'
     return "plain torch"

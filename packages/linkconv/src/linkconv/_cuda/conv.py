@@ -67,11 +67,11 @@ def _suits_triton(features: Tensor) -> bool:
 
 @functools.cache
 def triton_runs_on(device: torch.device) -> bool:
-    """Triton 3.3 or later, which torch's Linux builds bring from 2.7 on, and an Ampere GPU or later."""
+    """Triton 3.5 or later, which torch's Linux builds bring from 2.9 on, and an Ampere GPU or later."""
     if importlib.util.find_spec("triton") is None:
         return False
     version = tuple(map(int, importlib.import_module("triton").__version__.split(".")[:2]))
-    return version >= (3, 3) and torch.cuda.get_device_capability(device) >= (8, 0)
+    return version >= (3, 5) and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 @functools.cache

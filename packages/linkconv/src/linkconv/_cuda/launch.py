@@ -56,6 +56,7 @@ def _start_numba(body: Callable[..., None], blocks: int, arguments: list) -> Non
 def numba_kernel(body: Callable[..., None]) -> Any:
     from numba import cuda
 
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 cannot load without this alias, gone in NumPy 2.5
     kernel = cuda.jit(versioned_copy(body, ""))
     with contextlib.suppress(RuntimeError):  # raised when no cache folder can be written
         kernel.enable_caching()
