@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+SMALL_PACKAGES = ["packages/linkconv", "packages/serialize-pc"]
 SECONDS = 470  # for all the parts together
 
 
@@ -15,8 +16,8 @@ def parts(device: str) -> dict[str, list[str]]:
     """Only "models" needs lidar-models and its dependencies."""
     bench = ["-m", "benchmarks", "--device", device, "--seconds", "0.3"]
     return {
-        "tests": ["-m", "pytest", "packages/linkconv", "--backend", device, "-q", "--tb=short", "--disable-warnings"],
-        "ops": [*bench, "link_conv", "submanifold_conv3d", "first_call"],
+        "tests": ["-m", "pytest", *SMALL_PACKAGES, "--backend", device, "-q", "--tb=short", "--disable-warnings"],
+        "ops": [*bench, "link_conv", "submanifold_conv3d", "serialize", "first_call"],
         "models": [*bench, "link_unet", "recipes"],
     }
 

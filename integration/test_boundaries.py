@@ -33,8 +33,12 @@ def test_a_small_package_imports_no_other(package):
 @pytest.mark.parametrize("package", SMALL)
 def test_lidar_models_uses_only_public_names(package):
     used = {name.partition(".")[2] for name in used_names("lidar_models") if name.startswith(f"{package}.")}
-    assert used
     assert used <= set(importlib.import_module(package).__all__)
+    assert used or package != "linkconv"
+
+
+def test_the_launcher_is_the_same_everywhere():
+    assert len({(PACKAGES[package] / "_launch.py").read_bytes() for package in SMALL}) == 1
 
 
 def test_lidar_models_reads_no_private_attribute_of_another_package():

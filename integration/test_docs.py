@@ -15,7 +15,6 @@ import torch
 import typer
 from hatchling.builders.wheel import WheelBuilder
 
-import linkconv
 from lidar_models.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -65,9 +64,16 @@ def test_commands_in_the_docs_parse():
         group.commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("module", ["tensor", "voxels", "conv", "link", "blocks"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        *(f"linkconv.{name}" for name in ("tensor", "voxels", "conv", "link", "blocks")),
+        "serialize_pc.curves",
+        "serialize_pc.nn.level",
+    ],
+)
 def test_docstring_examples(module):
-    results = doctest.testmod(getattr(linkconv, module), extraglobs={"torch": torch})
+    results = doctest.testmod(importlib.import_module(module), extraglobs={"torch": torch})
     assert results.attempted > results.failed == 0
 
 

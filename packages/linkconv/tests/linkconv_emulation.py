@@ -11,12 +11,11 @@ import sys
 import zlib
 
 import numpy as np
-import torch
 import triton.language as tl
-from numba import cuda
 from triton.runtime import interpreter
 
-from linkconv import _dispatch
+from integration.numba_cuda_tools import simulate_numba
+from linkconv import _dispatch, _launch
 from linkconv._cuda import conv, launch
 
 HOST_PRELUDE = """
@@ -34,7 +33,7 @@ extern "C" void become_thread(unsigned number) { blockIdx.x = number / 3, thread
 def emulate_cuda(monkeypatch, folder):
     monkeypatch.setattr(_dispatch, "_forced", "cuda")
     monkeypatch.setattr(conv, "triton_runs_on", lambda device: True)
-    monkeypatch.setattr(launch, "_start_numba", _simulate_numba)
+    monkeypatch.setattr(_launch, "_start_numba", simulate_numba)
     monkeypatch.setattr(launch, "_start_c", functools.partial(_run_on_host, folder))
     monkeypatch.setattr(launch, "_start_triton", _interpret_triton)
     # The interpreter would multiply bfloat16's bits as integers.
@@ -42,12 +41,6 @@ def emulate_cuda(monkeypatch, folder):
     monkeypatch.setattr(
         interpreter.InterpreterBuilder, "create_dot", lambda self, a, b, *rest: dot(self, _widen(a), _widen(b), *rest)
     )
-
-
-def _simulate_numba(body, blocks, arguments):
-    assert blocks > 0
-    with np.errstate(over="ignore"):
-        cuda.jit(body)[2, 1](*(item.numpy() if isinstance(item, torch.Tensor) else item for item in arguments))
 
 
 def _run_on_host(folder, source, name, blocks, arguments):

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import linkconv
-from linkconv import _reference
+from integration.numba_cuda_tools import assert_all_kernels_compile
+from linkconv import _launch, _reference
 from linkconv_oracles import parameter, random_tensor
 
 pytestmark = [
@@ -31,7 +32,8 @@ def launches(monkeypatch):
 
     recorded = SimpleNamespace(numba=[], c=[], triton=[])
     for kind, calls in vars(recorded).items():
-        monkeypatch.setattr(_cuda.launch, f"_start_{kind}", lambda *call, calls=calls: calls.append(call))
+        launcher = _launch if kind == "numba" else _cuda.launch
+        monkeypatch.setattr(launcher, f"_start_{kind}", lambda *call, calls=calls: calls.append(call))
     both = SimpleNamespace(**{name: twice(name) for name in _cuda.__all__})
     monkeypatch.setattr(linkconv._dispatch, "_load", lambda name: both)
     monkeypatch.setattr(_cuda.conv, "triton_runs_on", lambda device: True)
@@ -42,32 +44,11 @@ def parameter_bits(ptx, name):
     return re.findall(r"\.param \.[a-z](\d+)", re.search(rf"\.entry {name}\((.*?)\)", ptx, re.DOTALL)[1])
 
 
-def test_map_kernels(launches, capability, monkeypatch):
-    from numba import cuda
-    from numba.cuda.typing.typeof import typeof
+def test_map_kernels(launches, capability):
+    from linkconv._cuda import maps
 
-    from linkconv._cuda import launch, maps
-
-    device = SimpleNamespace(compute_capability=capability)
-    for module in (cuda.dispatcher, cuda.compiler, cuda):
-        monkeypatch.setattr(module, "get_current_device", lambda: device, raising=False)
     linkconv.sparse_conv3d(random_tensor(20, 1, "cpu"), torch.ones(3, 3, 3, 1, 1), stride=2)
-    calls = {body: arguments for body, _, arguments in launches.numba}
-    assert set(calls) == {
-        item for item in vars(maps).values() if "gridsize" in getattr(getattr(item, "__code__", None), "co_names", ())
-    }
-    for body, arguments in calls.items():
-        types = tuple(typeof(item.numpy() if isinstance(item, torch.Tensor) else item) for item in arguments)
-        ptx, _ = cuda.compile_ptx(launch.numba_kernel(body).py_func, types, cc=capability)
-        assert f".target sm_{capability[0]}{capability[1]}" in ptx
-        assert assemble(ptx, capability).startswith(b"\x7fELF")
-
-
-def assemble(ptx, capability):
-    from cuda.core import Linker, LinkerOptions, ObjectCode
-
-    options = LinkerOptions(arch=f"sm_{capability[0]}{capability[1]}")
-    return Linker(ObjectCode.from_ptx(ptx.encode()), options=options).link("cubin").code
+    assert_all_kernels_compile(maps, _launch, launches.numba, capability)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, *HALVES])

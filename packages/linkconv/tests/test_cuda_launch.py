@@ -103,6 +103,7 @@ def test_more_than_2_to_the_31_elements(device):
 @pytest.mark.parametrize("stream", [0, 77])
 def test_launches_hand_over_the_tensors_device_stream_and_memory(monkeypatch, stream):
     """With stand-ins for the libraries, so it runs without a GPU."""
+    from linkconv import _launch
     from linkconv._cuda import launch
 
     class OnSecondGpu(torch.Tensor):
@@ -112,13 +113,13 @@ def test_launches_hand_over_the_tensors_device_stream_and_memory(monkeypatch, st
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr("numba.cuda", cuda, raising=False)
     monkeypatch.setattr(torch.cuda, "current_stream", {OnSecondGpu.device: SimpleNamespace(cuda_stream=stream)}.get)
-    monkeypatch.setattr(launch, "numba_kernel", lambda body: kernel)
+    monkeypatch.setattr(_launch, "numba_kernel", lambda body: kernel)
     monkeypatch.setattr(launch, "_c_kernel", lambda source, name: kernel)
     monkeypatch.setattr(launch, "_triton_kernel", lambda *_: (kernel, SimpleNamespace(num_warps=4, shared=9)))
     tensor = torch.zeros(4).as_subclass(OnSecondGpu)
 
     launch.run_c("", "", 0, tensor)
-    launch.run_numba(print, 0, tensor)
+    _launch.run_numba(print, 0, tensor)
     launch.run_triton(print, (3, 0, 1), tensor)
     assert not kernel.mock_calls
 
@@ -132,7 +133,7 @@ def test_launches_hand_over_the_tensors_device_stream_and_memory(monkeypatch, st
     if stream:
         assert cupy.cuda.Stream.from_external.call_args.args[0].__cuda_stream__() == (0, stream)
 
-    launch.run_numba(print, 1, tensor)
+    _launch.run_numba(print, 1, tensor)
     cuda.gpus.__getitem__.assert_called_once_with(1)
     cuda.external_stream.assert_called_once_with(stream)
     kernel.__getitem__.assert_called_once_with((128, 256, cuda.external_stream.return_value))

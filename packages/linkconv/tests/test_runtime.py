@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import linkconv
-from linkconv._cpu import launch
+from linkconv import _launch as launch
 from linkconv_oracles import assert_near, random_tensor
 
 AGAINST_REFERENCE = """
@@ -85,7 +85,11 @@ def test_narrower_vectors(cpu, features, width):
 def test_an_install_where_no_cache_can_be_written(tmp_path):
     package = tmp_path / "linkconv"
     shutil.copytree(Path(linkconv.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    for blocker in (package / "_cpu/__pycache__", tmp_path / "home"):  # files in the folders' places stop root too
+    for blocker in (
+        package / "__pycache__",
+        package / "_cpu/__pycache__",
+        tmp_path / "home",
+    ):  # files in the folders' places stop root too
         blocker.touch()
     code = "import torch, linkconv; print(linkconv.__file__, linkconv.voxelize(torch.eye(3), 0.5)[1].tolist())"
     printed = python(code, PYTHONPATH=str(tmp_path), XDG_CACHE_HOME=str(tmp_path / "home"), NUMBA_CACHE_DIR="")

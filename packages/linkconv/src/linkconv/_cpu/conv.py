@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from linkconv._cpu.launch import empty, helper, take_next, thread_count, threaded
 from linkconv._cpu.matmul import PANEL_VECTORS, multiply_rows
+from linkconv._cpu.memory import empty
 from linkconv._cpu.simd import VECTOR_BYTES, clear, lanes, load, narrow, store, whole_vectors, widen
 from linkconv._dispatch import accumulator_dtype
+from linkconv._launch import helper, take_next, thread_count, threaded
 
 TILE_ROWS = 512
 BATCH_PAIRS = 128  # the pairs that `correlate` copies side by side for one product

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from linkconv._cpu.launch import empty, helper, share, thread_count, threaded
+from linkconv._cpu.memory import empty
 from linkconv._cpu.simd import add_to, clear, flush, lanes, load, narrow, prefetch, splat, store, widen
 from linkconv._grid import Blocks
+from linkconv._launch import helper, share, thread_count, threaded
 from linkconv._phases import Phases
 
 FLUSH_BLOCKS = 128

@@ -17,8 +17,9 @@ from linkconv._cells import (
     unpack,
     write_reached_keys,
 )
-from linkconv._cpu.launch import empty, helper, serial, share, thread_count, threaded
+from linkconv._cpu.memory import empty
 from linkconv._keys import KeyLayout
+from linkconv._launch import helper, serial, share, thread_count, threaded
 from linkconv._window import Window
 
 CHUNK = 1024  # rows whose keys stay in the nearest cache while every tap is looked up

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from linkconv._cpu.launch import empty, share, thread_count, threaded
+from linkconv._cpu.memory import empty
 from linkconv._cpu.simd import add_to, flush, lanes, load, store, where_positive
+from linkconv._launch import share, thread_count, threaded
 
 FLUSH_ROWS = 256
 

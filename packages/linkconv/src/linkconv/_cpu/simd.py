@@ -12,8 +12,9 @@ from numba.core import cgutils, codegen
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from torch import Tensor
 
-from linkconv._cpu.launch import empty, helper
+from linkconv._cpu.memory import empty
 from linkconv._dispatch import accumulator_dtype
+from linkconv._launch import helper
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16

@@ -1,4 +1,4 @@
-"""Starts kernels on torch's memory, in torch's current stream, on the device of the first argument.
+"""Starts C and Triton kernels on torch's memory, in its current stream, on the first argument's device.
 
 Nothing here allocates, copies or waits, and an empty grid is never launched. As every launch is in the stream that
 torch's allocator tracks, a temporary tensor may be dropped as soon as the call returns.
@@ -6,24 +6,15 @@ torch's allocator tracks, a temporary tensor may be dropped as soon as the call 
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from linkconv._cpu.launch import versioned_copy
+from linkconv._launch import CUDA_THREADS as THREADS
 
-THREADS = 256
-LEAST_BLOCKS = 128  # Numba warns of fewer
 TRITON_TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.int32: "*i32"}
-
-
-def run_numba(body: Callable[..., None], items: int, *arguments: Any) -> None:
-    """Run a Numba kernel that strides over `items`. It sees tensors as arrays."""
-    if items:
-        _start_numba(body, max(LEAST_BLOCKS, -(-items // THREADS)), _contiguous(arguments))
 
 
 def run_c(source: str, name: str, items: int, *arguments: Tensor | int | None) -> None:
@@ -40,27 +31,6 @@ def run_triton(function: Any, grid: tuple[int, int, int], *arguments: Tensor | i
 
 def _contiguous(arguments: tuple) -> list:
     return [item.detach().contiguous() if isinstance(item, Tensor) else item for item in arguments]
-
-
-def _start_numba(body: Callable[..., None], blocks: int, arguments: list) -> None:
-    from numba import cuda
-
-    device = arguments[0].device
-    with cuda.gpus[device.index]:  # torch's context, which may not be current on autograd's threads
-        stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
-        views = [cuda.as_cuda_array(item, sync=False) if isinstance(item, Tensor) else item for item in arguments]
-        numba_kernel(body)[blocks, THREADS, stream](*views)
-
-
-@functools.cache
-def numba_kernel(body: Callable[..., None]) -> Any:
-    from numba import cuda
-
-    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 cannot load without this alias, gone in NumPy 2.5
-    kernel = cuda.jit(versioned_copy(body, ""))
-    with contextlib.suppress(RuntimeError):  # raised when no cache folder can be written
-        kernel.enable_caching()
-    return kernel
 
 
 def _start_c(source: str, name: str, blocks: int, arguments: list) -> None:

@@ -8,8 +8,8 @@ from numba import cuda
 from torch import Tensor
 
 from linkconv._cells import Numbers, block_key, column_offset, corner_key, lower_bound, unpack, write_reached_keys
-from linkconv._cuda.launch import run_numba
 from linkconv._keys import KeyLayout
+from linkconv._launch import run_numba
 from linkconv._window import Window
 
 

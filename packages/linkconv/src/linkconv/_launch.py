@@ -1,4 +1,6 @@
-"""Compiles Numba kernels on first use, caches them on disk and runs them on torch's own threads.
+"""Compiles Numba kernels on first use, caches them on disk and runs them on torch's own threads or stream.
+
+Every small package holds an identical copy of this file. It works without torch.
 
 Numba's `prange` would bring a second OpenMP runtime, whose threads fight for the cores with torch's while those spin
 between two ops. It also aborts in forked workers, and triples the time to compile.
@@ -8,8 +10,8 @@ import contextlib
 import ctypes
 import functools
 import hashlib
-import math
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,12 +20,10 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
-from torch import Tensor
 
 # Kernels allocate nothing, so they need no reference counts, which threads would fight over.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -32,9 +32,18 @@ helper = register_jitable(forceinline=True, **_OPTIONS)
 _PROCESS = os.getpid()
 
 
+CUDA_THREADS = 256
+
+
+def is_tensor(item: Any) -> bool:
+    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
+
+
 def thread_count() -> int:
-    """As many as torch uses; one in a forked process, which has lost its parent's threads."""
-    return torch.get_num_threads() if os.getpid() == _PROCESS else 1
+    """As many as torch uses, or without it Numba; one in a forked process, which has lost its parent's threads."""
+    if os.getpid() != _PROCESS:
+        return 1
+    return sys.modules["torch"].get_num_threads() if "torch" in sys.modules else numba.config.NUMBA_NUM_THREADS
 
 
 def serial(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,19 +57,26 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
 
     @functools.cache
     def kernel() -> Any:
-        worker = versioned_copy(_work, body.__name__, _body=numba.njit(no_cpython_wrapper=True, **_OPTIONS)(body))
+        worker = _versioned_copy(_work, body.__name__, _body=numba.njit(no_cpython_wrapper=True, **_OPTIONS)(body))
         return _compile(_start, body.__name__, _worker=numba.njit(no_cpython_wrapper=True, **_OPTIONS)(worker))
 
     def launch(parts: int, *arguments: Any) -> None:
         job = (np.zeros(1, np.int64), parts, *_arrays(arguments))
         if parts == 1:
             kernel()(0, job)
-        elif _openmp_entry():
+        elif "torch" in sys.modules and _openmp_entry():
             kernel()(_openmp_entry(), job)
         else:
-            list(_thread_pool().map(kernel(), [0] * parts, [job] * parts))
+            list(thread_pool().map(kernel(), [0] * parts, [job] * parts))
 
     return launch
+
+
+def run_numba(body: Callable[..., None], items: int, *arguments: Any) -> None:
+    """Run a CUDA kernel that strides over `items`, in torch's current stream. It sees tensors as arrays, uncopied."""
+    if items:
+        blocks = max(128, -(-items // CUDA_THREADS))  # Numba warns of fewer than 128
+        _start_numba(body, blocks, [item.detach().contiguous() if is_tensor(item) else item for item in arguments])
 
 
 @helper
@@ -78,16 +94,6 @@ def take_next(_: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", pointer, context.get_constant(types.int64, 1), "monotonic")
 
     return types.int64(counter), emit
-
-
-def empty(*shape: int, dtype: torch.dtype) -> Tensor:
-    """`torch.empty`, aligned alike. NumPy asks for huge pages, which make a large block 5 times faster to touch."""
-    size = math.prod(shape) * dtype.itemsize
-    if size < 2**22:
-        return torch.empty(shape, dtype=dtype, device="cpu")
-    block = np.empty(size + 64, np.uint8)
-    start = -block.ctypes.data % 64
-    return torch.from_numpy(block[start : start + size].view(str(dtype).removeprefix("torch.")).reshape(shape))
 
 
 _body: Any = None  # each kernel has copies of the next two functions, with their own values for these names
@@ -132,20 +138,42 @@ def _run_on_team(_: Any, entry: Any, threads: Any, worker: Any, job: Any) -> Any
 @functools.cache
 def _openmp_entry() -> int:
     """The address of `GOMP_parallel` in the OpenMP runtime that torch is linked to, or 0 (as on Windows)."""
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    entry = getattr(ctypes.CDLL(sys.modules["torch"]._C.__file__), "GOMP_parallel", None)
     return ctypes.cast(entry, ctypes.c_void_p).value or 0 if entry else 0
 
 
 @functools.cache
-def _thread_pool() -> ThreadPoolExecutor:
+def thread_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count())
 
 
+def _start_numba(body: Callable[..., None], blocks: int, arguments: list) -> None:
+    import torch
+    from numba import cuda
+
+    device = arguments[0].device
+    with cuda.gpus[device.index]:  # torch's context, which may not be current on autograd's threads
+        stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
+        views = [cuda.as_cuda_array(item, sync=False) if is_tensor(item) else item for item in arguments]
+        numba_kernel(body)[blocks, CUDA_THREADS, stream](*views)
+
+
+@functools.cache
+def numba_kernel(body: Callable[..., None]) -> Any:
+    from numba import cuda
+
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda 0.30 cannot load without this alias, gone in NumPy 2.5
+    kernel = cuda.jit(_versioned_copy(body, ""))
+    with contextlib.suppress(RuntimeError):  # raised when no cache folder can be written
+        kernel.enable_caching()
+    return kernel
+
+
 def _arrays(arguments: tuple) -> list:
-    return [item.detach().contiguous().numpy() if isinstance(item, Tensor) else item for item in arguments]
+    return [item.detach().contiguous().numpy() if is_tensor(item) else item for item in arguments]
 
 
-def versioned_copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType:
+def _versioned_copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType:
     """A copy of a function with other global `names`, to compile."""
     function = FunctionType(template.__code__, {**template.__globals__, **names})
     # Numba files symbols and its cache by name, and notices no edit outside the function's own file.
@@ -154,7 +182,7 @@ def versioned_copy(template: Callable[..., Any], name: str, **names: Any) -> Fun
 
 
 def _compile(template: Callable[..., Any], name: str, **names: Any) -> Any:
-    kernel = numba.njit(nogil=True, **_OPTIONS)(versioned_copy(template, name, **names))
+    kernel = numba.njit(nogil=True, **_OPTIONS)(_versioned_copy(template, name, **names))
     with contextlib.suppress(RuntimeError):  # raised when neither the package nor the user's cache can be written
         kernel.enable_caching()
     return kernel
@@ -162,5 +190,5 @@ def _compile(template: Callable[..., Any], name: str, **names: Any) -> Any:
 
 @functools.cache
 def _sources_hash() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]

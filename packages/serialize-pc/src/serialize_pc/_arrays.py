@@ -1,0 +1,102 @@
+"""The back end for NumPy arrays and CPU tensors. `batch` and `depths` with no rows stand for absent ones."""
+
+from typing import Any
+
+import numpy as np
+
+from serialize_pc._bits import decode_cell, hilbert_level, interleave
+from serialize_pc._launch import helper, share, thread_count, thread_pool, threaded
+
+CHUNK = 1024  # cells that go through the levels together, in narrow lanes
+ROWS_PER_THREAD = 20_000  # fewer do not repay waking one
+
+
+def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[np.ndarray, bool]:
+    """The codes (curves, N), and whether every cell is within `depth` bits."""
+    codes, parts = np.empty((len(curves), len(coords)), np.int64), _parts(len(coords))
+    lanes, seen = np.empty((parts, 4, CHUNK), np.uint16 if depth <= 16 else np.uint32), np.zeros(parts, np.int64)
+    _encode(parts, codes, seen, lanes, coords.reshape(-1), batch, depths, depth, np.array(curves))
+    return codes, not (seen >> depth).any()
+
+
+def decode(codes: Any, depth: int, curve: int) -> np.ndarray:
+    coords = np.empty((len(codes), 3), np.int64)
+    _decode(_parts(len(codes)), coords, codes, depth, curve)
+    return coords
+
+
+def rank(codes: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's stable order, and its inverse. NumPy's plain sort is vectorised, so row numbers ride in the keys."""
+    order, inverse = np.empty_like(codes), np.empty_like(codes)
+    rows, row_bits = np.arange(codes.shape[1]), codes.shape[1].bit_length()
+
+    def sort(curves: np.ndarray) -> None:
+        for curve in curves:
+            keys, tags, tagged = codes[curve], rows, order[curve]
+            if bits + row_bits > 63:  # make room, by putting the codes' ranks in their place
+                tags = keys.argsort()
+                keys = np.cumsum(np.diff(keys[tags], prepend=0) != 0)
+            np.left_shift(keys, row_bits, out=tagged)
+            tagged |= tags
+            tagged.sort()
+            tagged &= 2**row_bits - 1
+            inverse[curve][tagged] = rows
+
+    mine, *others = np.array_split(np.arange(len(codes)), min(len(codes), _parts(len(rows))))
+    pending = [thread_pool().submit(sort, curves) for curves in others]
+    sort(mine)
+    for future in pending:
+        future.result()
+    return order, inverse
+
+
+def _parts(rows: int) -> int:
+    return max(1, min(thread_count(), rows // ROWS_PER_THREAD))
+
+
+@threaded
+def _encode(
+    part: int, parts: int, codes: Any, seen: Any, lanes: Any, coords: Any, batch: Any, depths: Any, depth: int,
+    curves: Any,
+) -> None:  # fmt: skip
+    start, end = share(codes.shape[1], part, parts)
+    bits = 0
+    for first in range(start, end, CHUNK):
+        last = min(first + CHUNK, end)
+        for slot in range(len(curves)):
+            out = codes[slot, first:last]
+            bits |= _encode_chunk(out, lanes[part], coords[3 * first :], depths[first:last], depth, curves[slot])
+            clouds = batch[first:last]
+            for row in range(len(clouds)):
+                out[row] |= clouds[row] << (3 * depth)
+    seen[part] = bits
+
+
+@helper
+def _encode_chunk(out: Any, lanes: Any, coords: Any, depths: Any, depth: int, curve: int) -> int:
+    """`encode_cell`, with the loop over cells innermost, where it is vectorised. Returns the union of all bits."""
+    narrow, bits = lanes.dtype.type, 0
+    x, y, z, own_depths = lanes[0], lanes[1], lanes[2], lanes[3]
+    for row in range(len(out)):
+        x[row], y[row], z[row], own_depths[row] = coords[3 * row], coords[3 * row + 1], coords[3 * row + 2], depth
+        bits |= coords[3 * row] | coords[3 * row + 1] | coords[3 * row + 2]
+    for row in range(len(depths)):
+        own_depths[row] = depths[row]
+    if curve & 1:
+        x, y = y, x
+    for level in range(depth - 1 if curve >= 2 else 0, 0, -1):
+        bit, lower, height = narrow(1 << level), narrow((1 << level) - 1), narrow(level)
+        for row in range(len(out)):
+            x[row], y[row], z[row] = hilbert_level(
+                x[row], y[row], z[row], bit, narrow((own_depths[row] > height) * lower)
+            )
+    for row in range(len(out)):
+        out[row] = interleave(np.int64(x[row]), np.int64(y[row]), np.int64(z[row]), curve >= 2)
+    return bits
+
+
+@threaded
+def _decode(part: int, parts: int, coords: Any, codes: Any, depth: int, curve: int) -> None:
+    start, end = share(len(codes), part, parts)
+    for row in range(start, end):
+        coords[row, 0], coords[row, 1], coords[row, 2] = decode_cell(codes[row], depth, curve)

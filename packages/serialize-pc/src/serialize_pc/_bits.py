@@ -1,0 +1,81 @@
+"""The curves, for one cell. With no branch on the data, the same lines serve CPU vectors, CUDA threads and tensors.
+
+A `curve` is an index into `ORDERS`: its high bit says Hilbert, and its low bit that x and y change places.
+"""
+
+from typing import Any
+
+from numba.extending import register_jitable
+
+
+@register_jitable
+def spread(value: Any) -> Any:
+    """Move bit i of 21 to bit 3i."""
+    value = (value | value << 32) & 0x001F00000000FFFF
+    value = (value | value << 16) & 0x001F0000FF0000FF
+    value = (value | value << 8) & 0x100F00F00F00F00F
+    value = (value | value << 4) & 0x10C30C30C30C30C3
+    return (value | value << 2) & 0x1249249249249249
+
+
+@register_jitable
+def compact(value: Any) -> Any:
+    """Undo `spread`, ignoring the bits in between."""
+    value = value & 0x1249249249249249
+    value = (value | value >> 2) & 0x10C30C30C30C30C3
+    value = (value | value >> 4) & 0x100F00F00F00F00F
+    value = (value | value >> 8) & 0x001F0000FF0000FF
+    value = (value | value >> 16) & 0x001F00000000FFFF
+    return (value | value >> 32) & 0x1FFFFF
+
+
+@register_jitable
+def reflect(x: Any, axis: Any, bit: Any, lower: Any) -> tuple[Any, Any]:
+    """Skilling's step (2004), its own inverse: if `axis` has `bit`, invert x's `lower` bits, else exchange them."""
+    invert = ((axis & bit) != 0) * lower
+    exchange = (x ^ axis) & (lower ^ invert)
+    return x ^ invert ^ exchange, axis ^ exchange
+
+
+@register_jitable
+def hilbert_level(x: Any, y: Any, z: Any, bit: Any, lower: Any) -> tuple[Any, Any, Any]:
+    x = reflect(x, x, bit, lower)[0]
+    x, y = reflect(x, y, bit, lower)
+    x, z = reflect(x, z, bit, lower)
+    return x, y, z
+
+
+@register_jitable
+def interleave(x: Any, y: Any, z: Any, hilbert: bool) -> Any:
+    """The z-order code; after the Hilbert levels that is a Gray code, whose rank is the index."""
+    code = spread(x) << 2 | spread(y) << 1 | spread(z)
+    if hilbert:
+        for power in range(6):
+            code = code ^ code >> (1 << power)
+    return code
+
+
+@register_jitable
+def encode_cell(x: Any, y: Any, z: Any, own_depth: Any, depth: int, curve: int) -> Any:
+    """The index on a curve of `own_depth`, which is at most `depth`."""
+    if curve & 1:
+        x, y = y, x
+    for level in range(depth - 1 if curve >= 2 else 0, 0, -1):
+        x, y, z = hilbert_level(x, y, z, 1 << level, (own_depth > level) * ((1 << level) - 1))
+    return interleave(x, y, z, curve >= 2)
+
+
+@register_jitable
+def decode_cell(code: Any, depth: int, curve: int) -> tuple[Any, Any, Any]:
+    code = code & (0x7FFFFFFFFFFFFFFF >> (63 - 3 * depth))
+    if curve >= 2:
+        code = code ^ code >> 1
+    x, y, z = compact(code >> 2), compact(code >> 1), compact(code)
+    for level in range(1, depth if curve >= 2 else 0):
+        bit = 1 << level
+        x, z = reflect(x, z, bit, bit - 1)
+        x, y = reflect(x, y, bit, bit - 1)
+        x = reflect(x, x, bit, bit - 1)[0]
+    if curve & 1:
+        x, y = y, x
+    return x, y, z

@@ -1,0 +1,155 @@
+"""Encoding cells along space-filling curves. Arrays or tensors go in, and the same kind comes out."""
+
+import functools
+import importlib
+import numbers
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from serialize_pc._launch import is_tensor
+
+ORDERS = ("z", "z-trans", "hilbert", "hilbert-trans")  # "trans" exchanges x and y first
+MAX_DEPTH = 21
+MAX_CLOUDS = 2**24
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Serialization(NamedTuple):
+    """One row for each order. `order` sorts the codes, with ties by index, and `inverse` is each point's place."""
+
+    codes: Any
+    order: Any
+    inverse: Any
+    depth: int  # the greatest of the clouds'; a code's batch index starts at bit 3 * depth
+
+
+def _untraced(function: Function) -> Function:
+    """Keeps `torch.compile` out, as results depend on checks of the data. It is at work only once imported."""
+    disabled = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return (disabled() if "torch._dynamo" in sys.modules else function)(*arguments, **options)
+
+    return cast(Function, call)
+
+
+@_untraced
+def encode(coords: Any, *, order: str = "hilbert", depth: int, batch: Any = None) -> Any:
+    """The int64 codes (N,) of cells (N, 3) from 0 to 2**depth - 1, with the `batch` index above bit 3 * depth.
+
+    >>> encode([[1, 2, 3]], order="hilbert", depth=5).tolist()
+    [22]
+    """
+    coords, batch, clouds = _checked_cells(coords, batch)
+    return _encode(coords, batch, clouds, batch[:0], depth, [order])[0]
+
+
+@_untraced
+def decode(codes: Any, *, order: str = "hilbert", depth: int) -> Any:
+    """The cells (N, 3) of codes (N,). Their batch index is `codes >> 3 * depth`.
+
+    >>> decode([22], order="hilbert", depth=5).tolist()
+    [[1, 2, 3]]
+    """
+    codes = _integers(codes, "codes")
+    if codes.ndim != 1 or (codes < 0).any():
+        raise ValueError(f"codes must be (N,) and not negative; their shape is {tuple(codes.shape)}")
+    return _backend(codes).decode(codes, _checked_depth(depth, 1), _curve(order))
+
+
+@_untraced
+def serialize(
+    coords: Any, *, batch: Any = None, depth: int | None = None, orders: Sequence[str] = ORDERS
+) -> Serialization:
+    """Encode and sort cells (N, 3) in each of `orders`.
+
+    Without a `depth`, each cloud takes the bit length of its own largest coordinate. The Hilbert curve turns with the
+    depth, so only then is a cloud's order independent of its batch mates.
+
+    >>> serialize([[1, 0, 0], [0, 1, 0]]).order.tolist()
+    [[1, 0], [0, 1], [1, 0], [0, 1]]
+    """
+    coords, batch, clouds = _checked_cells(coords, batch)
+    depths = batch[:0]
+    if depth is None:
+        depth = max(int(coords.max()), 0).bit_length() if len(coords) else 0
+        depths = _cloud_depths(coords, batch, clouds, depth) if clouds > 1 else depths
+    codes = _encode(coords, batch, clouds, depths, depth, orders)
+    order, inverse = _backend(coords).rank(codes, 3 * depth + (clouds - 1).bit_length())
+    return Serialization(codes, order, inverse, int(depth))
+
+
+def _encode(coords: Any, batch: Any, clouds: int, depths: Any, depth: int, orders: Sequence[str]) -> Any:
+    if isinstance(orders, str) or not orders:
+        raise ValueError(f"orders must be a list of one or more of {ORDERS}, but got {orders!r}")
+    codes, fits = _backend(coords).encode(coords, batch, depths, _checked_depth(depth, clouds), [*map(_curve, orders)])
+    if not fits:
+        raise ValueError(
+            f"cells run from {int(coords.min())} to {int(coords.max())}, but depth {depth} holds 0 to {2**depth - 1}; "
+            "subtract the lowest corner, or raise the depth"
+        )
+    return codes
+
+
+def _cloud_depths(coords: Any, batch: Any, clouds: int, depth: int) -> Any:
+    """For each point, the depth of its cloud."""
+    bits = coords[:, 0] | coords[:, 1] | coords[:, 2]
+    if is_tensor(bits):
+        largest = batch.new_zeros(clouds).scatter_reduce_(0, batch, bits.long(), "amax")
+    else:
+        np.maximum.at(largest := np.zeros(clouds, np.int64), batch, bits.astype(np.int64, copy=False))
+    return sum((largest >> level > 0 for level in range(depth)), largest * 0)[batch]
+
+
+def _checked_cells(coords: Any, batch: Any) -> tuple[Any, Any, int]:
+    """Also gives the number of clouds. An absent batch comes back with no rows."""
+    coords = _integers(coords, "coords", keep="int32")
+    if coords.ndim != 2 or coords.shape[1] != 3:
+        raise ValueError(f"coords must be (N, 3), but its shape is {tuple(coords.shape)}")
+    if batch is None:
+        return coords, _integers(coords[:0, 0], "batch"), 1
+    batch = _integers(batch, "batch")
+    places = [str(item.device) if is_tensor(item) else "NumPy" for item in (coords, batch)]
+    if places[0] != places[1] or batch.shape != coords.shape[:1]:
+        raise ValueError(f"batch must be ({len(coords)},) on {places[0]}, but is {tuple(batch.shape)} on {places[1]}")
+    first, last = (int(batch.min()), int(batch.max())) if len(batch) else (0, 0)
+    if first < 0 or last >= MAX_CLOUDS:
+        raise ValueError(f"batch indices must be from 0 to {MAX_CLOUDS - 1}, but run from {first} to {last}")
+    return coords, batch, last + 1
+
+
+def _checked_depth(depth: int, clouds: int) -> int:
+    most = min(MAX_DEPTH, (63 - (clouds - 1).bit_length()) // 3)
+    if not isinstance(depth, numbers.Integral) or not 0 <= depth <= most:
+        raise ValueError(
+            f"a depth of {depth!r} does not fit: 63-bit codes for {clouds} cloud(s) allow 0 to {most}; "
+            "subtract each cloud's lowest corner, or use larger cells"
+        )
+    return int(depth)
+
+
+def _integers(values: Any, name: str, keep: str = "int64") -> Any:
+    """Contiguous, and of type int64 unless it is `keep`."""
+    values = values if is_tensor(values) else np.asarray(values)
+    kind = str(values.dtype).removeprefix("torch.")
+    if "int" not in kind:
+        raise TypeError(f"{name} must hold integers, but its type is {kind}")
+    if is_tensor(values):
+        return (values if kind == keep else values.long()).contiguous()
+    return np.ascontiguousarray(values, keep if kind == keep else np.int64)
+
+
+def _curve(order: str) -> int:
+    if order not in ORDERS:
+        raise ValueError(f"order must be one of {ORDERS}, but got {order!r}")
+    return ORDERS.index(order)
+
+
+def _backend(values: Any) -> ModuleType:
+    return importlib.import_module("serialize_pc._tensors" if is_tensor(values) else "serialize_pc._arrays")

@@ -1,0 +1,110 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from serialize_pc import serialize
+from serialize_pc.nn import (
+    Level,
+    SerializedAttention,
+    SerializedPooling,
+    SerializedUnpooling,
+    attention,
+    serialized_attention,
+)
+
+COUNTS = st.lists(st.integers(0, 25), min_size=1, max_size=3)
+
+
+def random_level(counts, device, extent=12):
+    batch = torch.repeat_interleave(torch.tensor(counts))[torch.randperm(sum(counts))]
+    return Level.of(torch.randint(extent, (len(batch), 3)).to(device), batch.to(device))
+
+
+def masked_attention(qkv, level, size, curve, table):
+    """All pairs at once, masked to each point's patch, or for the tail to its cloud's last points."""
+    allowed, order = qkv.new_zeros(len(qkv), len(qkv), dtype=torch.bool), level.serialization.order[curve]
+    for cloud in level.batch.unique():
+        rows = order[level.batch[order] == cloud]
+        for place, row in enumerate(rows):
+            start = max(0, min(place // size * size, len(rows) - size))
+            allowed[row, rows[start : start + size]] = True
+    query, key, value = qkv.unbind(1)
+    logits = torch.einsum("ihd,jhd->ijh", query, key) / query.shape[2] ** 0.5
+    if table is not None:
+        steps = (level.cells[:, None] - level.cells).clamp(-3, 3) + 3
+        logits = logits + sum(table[7 * axis + steps[..., axis]] for axis in range(3))
+    return torch.einsum("ijh,jhd->ihd", logits.masked_fill(~allowed[..., None], -torch.inf).softmax(1), value).flatten(
+        1
+    )
+
+
+@given(counts=COUNTS, size=st.integers(1, 9), index=st.integers(0, 5), rpe=st.booleans())
+def test_attention_equals_the_masked_form(device, monkeypatch, counts, size, index, rpe):
+    monkeypatch.setattr(attention, "MATRIX_ELEMENTS", 200)
+    level, qkv = random_level(counts, device), torch.randn(sum(counts), 3, 2, 8).to(device).requires_grad_()
+    table = torch.randn(21, 2).to(device).requires_grad_() if rpe else None
+    ours = serialized_attention(qkv, level, patch_size=size, order_index=index, position_table=table)
+    expected, inputs = masked_attention(qkv, level, size, index % 4, table), [qkv, table][: 1 + rpe]
+    assert_close(ours, expected)
+    gradients = [torch.autograd.grad(out, inputs, expected.detach()) for out in (ours, expected)]
+    assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("rpe", [False, True])
+def test_training_keeps_no_attention_matrices(rpe):
+    level, saved = random_level([2000], "cpu"), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda value: saved.append(value.numel()) or value, lambda value: value
+    ):
+        SerializedAttention(16, 2, patch_size=512, rpe=rpe)(torch.randn(2000, 16), level)
+    assert sum(saved) < 2000 * 512 / 2
+
+
+@given(counts=COUNTS, extent=st.sampled_from([1, 2, 9]))
+def test_pooling_takes_each_groups_maximum_and_keeps_the_curves(device, counts, extent):
+    level, x = random_level(counts, device, extent), torch.randn(sum(counts), 3).to(device)
+    pool = SerializedPooling(3, 4).to(device).eval()
+    y, coarse, parents = pool(x, level)
+    fine_cells = torch.cat([level.batch[:, None], level.cells // 2], dim=1)
+    assert torch.equal(torch.cat([coarse.batch[:, None], coarse.cells], dim=1)[parents], fine_cells)
+    assert len(y) == len(set(map(tuple, fine_cells.tolist())))
+    assert_close(coarse.serialization, serialize(coarse.cells, batch=coarse.batch))
+    for row in range(len(y)):
+        assert_close(y[row], torch.nn.functional.gelu(pool.norm(pool.proj(x[parents == row]).amax(0, keepdim=True)))[0])
+
+
+def test_orders_are_shuffled_in_training_only():
+    level, x, pool = random_level([200], "cpu"), torch.randn(200, 3), SerializedPooling(3, 4)
+
+    def lists(seeds):
+        levels = (pool(x, level, generator=torch.Generator().manual_seed(seed))[1] for seed in seeds)
+        return {tuple(coarse.serialization.order.flatten().tolist()) for coarse in levels}
+
+    assert len(lists(range(9))) > len(lists([0, 0])) == 1
+    pool.eval()
+    assert len(lists(range(9))) == 1
+
+
+@pytest.mark.parametrize("counts", [[0], [1], [100, 0, 1]])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("autocast", [True, False])
+def test_tiny_batches_and_low_precision_train(device, counts, dtype, autocast):
+    layers = torch.nn.ModuleList(
+        [SerializedPooling(8, 16), SerializedAttention(16, 2, rpe=True), SerializedUnpooling(16, 8, 8)]
+    )
+    stored = torch.float32 if autocast else dtype
+    pool, attend, unpool = layers.to(device, stored)
+    level, x = random_level(counts, device), torch.randn(sum(counts), 8).to(device, stored)
+    with torch.autocast(device.type, dtype, enabled=autocast and dtype != torch.float32):
+        y, coarse, parents = pool(x, level)
+        out, _ = unpool(attend(y, coarse), x, parents)
+    assert out.shape == x.shape
+    out.float().sum().backward()
+    assert all(value.grad.isfinite().all() for value in layers.parameters())
+
+
+def test_features_must_match_the_level():
+    with pytest.raises(ValueError, match=r"5 points on cpu, but the features are \(6, 3\)"):
+        SerializedPooling(3, 4)(torch.zeros(6, 3), random_level([5], "cpu"))
