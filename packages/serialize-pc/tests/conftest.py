@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from integration.numba_cuda_tools import simulate_numba
-from serialize_pc import _launch, _tensors
 
 
 @pytest.fixture
 def device(request, monkeypatch):
     """Runs a test once on each back end, and gives the device to put its tensors on."""
+    from serialize_pc import _launch, _tensors  # not earlier: Numba must first see whether to simulate
+
     if request.param == "emulated":
         if sys.platform != "linux":
             pytest.skip("the test environment has numba-cuda on Linux alone")

@@ -15,7 +15,7 @@ def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) 
     """The codes (curves, N), and whether every cell is within `depth` bits."""
     codes, parts = np.empty((len(curves), len(coords)), np.int64), _parts(len(coords))
     lanes, seen = np.empty((parts, 4, CHUNK), np.uint16 if depth <= 16 else np.uint32), np.zeros(parts, np.int64)
-    _encode(parts, codes, seen, lanes, coords.reshape(-1), batch, depths, depth, np.array(curves))
+    _encode(parts, codes, seen, lanes, lanes.view(np.int64), coords.reshape(-1), batch, depths, depth, np.array(curves))
     return codes, not (seen >> depth).any()
 
 
@@ -56,8 +56,8 @@ def _parts(rows: int) -> int:
 
 @threaded
 def _encode(
-    part: int, parts: int, codes: Any, seen: Any, lanes: Any, coords: Any, batch: Any, depths: Any, depth: int,
-    curves: Any,
+    part: int, parts: int, codes: Any, seen: Any, lanes: Any, words: Any, coords: Any, batch: Any, depths: Any,
+    depth: int, curves: Any,
 ) -> None:  # fmt: skip
     start, end = share(codes.shape[1], part, parts)
     bits = 0
@@ -65,7 +65,8 @@ def _encode(
         last = min(first + CHUNK, end)
         for slot in range(len(curves)):
             out = codes[slot, first:last]
-            bits |= _encode_chunk(out, lanes[part], coords[3 * first :], depths[first:last], depth, curves[slot])
+            cells, own_depths = coords[3 * first :], depths[first:last]
+            bits |= _encode_chunk(out, lanes[part], words[part], cells, own_depths, depth, curves[slot])
             clouds = batch[first:last]
             for row in range(len(clouds)):
                 out[row] |= clouds[row] << (3 * depth)
@@ -73,25 +74,25 @@ def _encode(
 
 
 @helper
-def _encode_chunk(out: Any, lanes: Any, coords: Any, depths: Any, depth: int, curve: int) -> int:
-    """`encode_cell`, with the loop over cells innermost, where it is vectorised. Returns the union of all bits."""
-    narrow, bits = lanes.dtype.type, 0
-    x, y, z, own_depths = lanes[0], lanes[1], lanes[2], lanes[3]
+def _encode_chunk(out: Any, lanes: Any, words: Any, coords: Any, depths: Any, depth: int, curve: int) -> int:
+    """`encode_cell`, with the loop over cells innermost, where it is vectorised. Returns the union of all bits.
+
+    `words` is the memory of `lanes` as int64, so that each step of the Hilbert levels serves two or four cells.
+    """
+    x, y, z, largest, bits = lanes[curve & 1], lanes[1 - (curve & 1)], lanes[2], lanes[3], 0
     for row in range(len(out)):
-        x[row], y[row], z[row], own_depths[row] = coords[3 * row], coords[3 * row + 1], coords[3 * row + 2], depth
+        x[row], y[row], z[row] = coords[3 * row], coords[3 * row + 1], coords[3 * row + 2]
+        largest[row] = (1 << depth) - 1
         bits |= coords[3 * row] | coords[3 * row + 1] | coords[3 * row + 2]
     for row in range(len(depths)):
-        own_depths[row] = depths[row]
-    if curve & 1:
-        x, y = y, x
+        largest[row] = (1 << depths[row]) - 1
+    ones = 0x0001000100010001 if lanes.itemsize == 2 else 0x0000000100000001
+    xs, ys, zs, limits = words[0], words[1], words[2], words[3]
     for level in range(depth - 1 if curve >= 2 else 0, 0, -1):
-        bit, lower, height = narrow(1 << level), narrow((1 << level) - 1), narrow(level)
-        for row in range(len(out)):
-            x[row], y[row], z[row] = hilbert_level(
-                x[row], y[row], z[row], bit, narrow((own_depths[row] > height) * lower)
-            )
+        for word in range(len(xs)):
+            xs[word], ys[word], zs[word] = hilbert_level(xs[word], ys[word], zs[word], limits[word], level, ones)
     for row in range(len(out)):
-        out[row] = interleave(np.int64(x[row]), np.int64(y[row]), np.int64(z[row]), curve >= 2)
+        out[row] = interleave(np.int64(lanes[0, row]), np.int64(lanes[1, row]), np.int64(z[row]), curve >= 2)
     return bits
 
 

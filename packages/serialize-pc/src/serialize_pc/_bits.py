@@ -30,18 +30,27 @@ def compact(value: Any) -> Any:
 
 
 @register_jitable
-def reflect(x: Any, axis: Any, bit: Any, lower: Any) -> tuple[Any, Any]:
-    """Skilling's step (2004), its own inverse: if `axis` has `bit`, invert x's `lower` bits, else exchange them."""
-    invert = ((axis & bit) != 0) * lower
+def bits_below(value: Any, level: int, ones: int) -> Any:
+    """All the bits below `level` if `value` has that bit, else none. `ones` has the lowest bit of each packed lane."""
+    present = value >> level & ones
+    return (present << level) - present
+
+
+@register_jitable
+def reflect(x: Any, axis: Any, level: int, lower: Any, ones: int) -> tuple[Any, Any]:
+    """Skilling's step (2004), its own inverse: if `axis` has bit `level`, invert x's `lower` bits, else swap them."""
+    invert = bits_below(axis, level, ones)
     exchange = (x ^ axis) & (lower ^ invert)
     return x ^ invert ^ exchange, axis ^ exchange
 
 
 @register_jitable
-def hilbert_level(x: Any, y: Any, z: Any, bit: Any, lower: Any) -> tuple[Any, Any, Any]:
-    x = reflect(x, x, bit, lower)[0]
-    x, y = reflect(x, y, bit, lower)
-    x, z = reflect(x, z, bit, lower)
+def hilbert_level(x: Any, y: Any, z: Any, largest: Any, level: int, ones: int) -> tuple[Any, Any, Any]:
+    """`largest` is the curve's highest coordinate; a level above it changes nothing."""
+    lower = bits_below(largest, level, ones)
+    x = reflect(x, x, level, lower, ones)[0]
+    x, y = reflect(x, y, level, lower, ones)
+    x, z = reflect(x, z, level, lower, ones)
     return x, y, z
 
 
@@ -60,8 +69,9 @@ def encode_cell(x: Any, y: Any, z: Any, own_depth: Any, depth: int, curve: int) 
     """The index on a curve of `own_depth`, which is at most `depth`."""
     if curve & 1:
         x, y = y, x
+    largest = (1 << own_depth) - 1
     for level in range(depth - 1 if curve >= 2 else 0, 0, -1):
-        x, y, z = hilbert_level(x, y, z, 1 << level, (own_depth > level) * ((1 << level) - 1))
+        x, y, z = hilbert_level(x, y, z, largest, level, 1)
     return interleave(x, y, z, curve >= 2)
 
 
@@ -72,10 +82,10 @@ def decode_cell(code: Any, depth: int, curve: int) -> tuple[Any, Any, Any]:
         code = code ^ code >> 1
     x, y, z = compact(code >> 2), compact(code >> 1), compact(code)
     for level in range(1, depth if curve >= 2 else 0):
-        bit = 1 << level
-        x, z = reflect(x, z, bit, bit - 1)
-        x, y = reflect(x, y, bit, bit - 1)
-        x = reflect(x, x, bit, bit - 1)[0]
+        lower = (1 << level) - 1
+        x, z = reflect(x, z, level, lower, 1)
+        x, y = reflect(x, y, level, lower, 1)
+        x = reflect(x, x, level, lower, 1)[0]
     if curve & 1:
         x, y = y, x
     return x, y, z
