@@ -75,6 +75,20 @@ def test_forked_workers_after_use_in_the_parent():
         assert_near(result, expected)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_fork_before_the_first_kernel_is_noticed():
+    code = """
+import multiprocessing, torch, linkconv
+torch.set_num_threads(2)
+def job():
+    from linkconv import _launch
+    return _launch.thread_count()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(job).get(60))
+"""
+    assert python(code) == "1"
+
+
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs an x86 CPU")
 @pytest.mark.parametrize(("cpu", "features", "width"), [("haswell", "+avx,+avx2,+fma", "32"), ("x86-64", "", "16")])
 def test_narrower_vectors(cpu, features, width):

@@ -29,9 +29,6 @@ from numba.extending import intrinsic, register_jitable
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 helper = register_jitable(forceinline=True, **_OPTIONS)
 
-_PROCESS = os.getpid()
-
-
 CUDA_THREADS = 256
 
 
@@ -41,7 +38,7 @@ def is_tensor(item: Any) -> bool:
 
 def thread_count() -> int:
     """As many as torch uses, or without it Numba; one in a forked process, which has lost its parent's threads."""
-    if os.getpid() != _PROCESS:
+    if os.getpid() != sys.modules[__package__]._IMPORTED_IN:
         return 1
     return sys.modules["torch"].get_num_threads() if "torch" in sys.modules else numba.config.NUMBA_NUM_THREADS
 
