@@ -77,12 +77,13 @@ class Recipe(Settings):
 
 def _small(model: MinkUNet) -> Recipe:
     """For two CPU cores and a few dozen scans."""
-    gains = 0.02, 0.02, 1.0, 5.0  # in a short run, x and y would drown the height and intensity that tell ground apart
+    gains = 0.02, 0.02, 2.0, 8.0  # in a short run, x and y would drown the height and intensity that tell ground apart
     return Recipe(
         model=model.model_copy(update={"channels": 32, "voxel_size": 0.15, "input_gains": gains}),
-        augmentation=Augmentation(scale=(0.9, 1.1), shift=0.1, intensity_gain=0.2),
-        optimizer=Optimizer(name="adamw", learning_rate=0.01, weight_decay=0.05, warmup_steps=50),
-        steps=1200,
+        augmentation=Augmentation(shift=0.03, intensity_gain=0.1),
+        sampling=VoxelSampling(voxel_size=0.1),
+        optimizer=Optimizer(name="adamw", learning_rate=0.01, weight_decay=0.2, warmup_steps=50),
+        steps=1100,
         batch_size=1,
         validations=3,
         keep="last",

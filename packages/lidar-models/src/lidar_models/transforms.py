@@ -39,11 +39,11 @@ class Augmentation(Settings):
 class VoxelSampling(Settings):
     """Keeps the first point of each voxel, so that the loss counts voxels; and of those a random `max_points`."""
 
-    voxel_size: PositiveFloat | None = None  # by default the network's
+    voxel_size: PositiveFloat | None = None  # the network's is used if that is finer, or this is not given
     max_points: PositiveInt | None = 80_000
 
     def rows(self, points: Tensor, network_voxel_size: float | None, random: np.random.Generator) -> Tensor:
-        rows, size = torch.arange(len(points)), self.voxel_size or network_voxel_size
+        rows, size = torch.arange(len(points)), min(filter(None, (self.voxel_size, network_voxel_size)), default=None)
         if size is not None:
             rows = voxelize_cells(nearest_cells(points, size), rows[:, None], reduce="first")[0].features[:, 0]
         if self.max_points is not None and len(rows) > self.max_points:
