@@ -36,8 +36,8 @@ class Row:
             if ratio is None or self.target is None
             else f"{self.target:g}×, " + ("met" if ratio >= self.target else "MISSED")
         )
-        theirs = "" if self.theirs is None else f"{self.theirs:.4g} {self.unit}"
-        cells = self.work, f"{self.ours:.4g} {self.unit}", self.peer, theirs, f"{ratio:.2f}×" if ratio else "", verdict
+        theirs = "" if self.theirs is None else f"{self.theirs:,.5g} {self.unit}"
+        cells = self.work, f"{self.ours:,.5g} {self.unit}", self.peer, theirs, f"{ratio:.2f}×" if ratio else "", verdict
         return f"| {' | '.join(cells)} |"
 
 
