@@ -1,5 +1,6 @@
 """The CPU kernels under the threads, processes and machines that users have."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -30,11 +31,12 @@ print(simd.VECTOR_BYTES)
 """
 
 
-def block_result(_=None):
+def block_result(_=None, backward=True):
     generator = torch.Generator().manual_seed(0)
     x, weight = random_tensor(3000, 16, "cpu", shape=(20, 20, 20)), torch.randn(3, 3, 3, 16, 16, generator=generator)
     y = linkconv.link_conv(linkconv.submanifold_conv3d(x, weight.requires_grad_()), weight[0, 0, 0, :, :3]).features
-    return torch.cat([y.detach().flatten(), torch.autograd.grad(y.sum(), weight)[0].flatten() / 1000])
+    gradients = torch.autograd.grad(y.sum(), weight) if backward else ()
+    return torch.cat([y.detach().flatten(), *(gradient.flatten() / 1000 for gradient in gradients)])
 
 
 def python(code, **environment):
@@ -67,8 +69,9 @@ def test_without_openmp_a_thread_pool_gives_the_same_bits(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 def test_forked_workers_after_use_in_the_parent():
-    expected = block_result()
-    options = {"collate_fn": block_result, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    forward = functools.partial(block_result, backward=False)  # torch's CUDA builds refuse autograd after a fork
+    expected = forward()
+    options = {"collate_fn": forward, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
     results = list(torch.utils.data.DataLoader(range(4), **options))
     assert len(results) == 4
     for result in results:
