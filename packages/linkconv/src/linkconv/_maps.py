@@ -132,6 +132,6 @@ def neighbour_table(
 @op("(Tensor table, SymInt inputs) -> Tensor", lambda table, inputs: table.new_empty(table.shape[0], inputs))
 def reverse_table(backend: ModuleType, table: Tensor, inputs: int) -> Tensor:
     """The table (taps, inputs) of the output row that reads each input row."""
-    return (
-        backend.reverse_table(table, inputs) if inputs and table.numel() else table.new_full((len(table), inputs), -1)
-    )
+    if inputs == 0 or table.numel() == 0:
+        return table.new_full((len(table), inputs), -1)
+    return backend.reverse_table(table, inputs)

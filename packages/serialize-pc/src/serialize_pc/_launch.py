@@ -73,7 +73,7 @@ def run_numba(body: Callable[..., None], items: int, *arguments: Any) -> None:
     """Run a CUDA kernel that strides over `items`, in torch's current stream. It sees tensors as arrays, uncopied."""
     if items:
         blocks = max(128, -(-items // CUDA_THREADS))  # Numba warns of fewer than 128
-        _start_numba(body, blocks, [item.detach().contiguous() if is_tensor(item) else item for item in arguments])
+        _start_numba(body, blocks, contiguous(arguments))
 
 
 @helper
@@ -166,8 +166,13 @@ def numba_kernel(body: Callable[..., None]) -> Any:
     return kernel
 
 
+def contiguous(arguments: tuple) -> list:
+    """The arguments, with each tensor detached and laid out as kernels expect."""
+    return [item.detach().contiguous() if is_tensor(item) else item for item in arguments]
+
+
 def _arrays(arguments: tuple) -> list:
-    return [item.detach().contiguous().numpy() if is_tensor(item) else item for item in arguments]
+    return [item.numpy() if is_tensor(item) else item for item in contiguous(arguments)]
 
 
 def _versioned_copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType:

@@ -1,7 +1,7 @@
 """Starts C and Triton kernels on torch's memory, in its current stream, on the first argument's device.
 
-Nothing here allocates, copies or waits, and an empty grid is never launched. As every launch is in the stream that
-torch's allocator tracks, a temporary tensor may be dropped as soon as the call returns.
+Nothing here waits, a contiguous tensor is not copied, and an empty grid is never launched. As every launch is in the
+stream that torch's allocator tracks, a temporary tensor may be dropped as soon as the call returns.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from linkconv._launch import CUDA_THREADS as THREADS
+from linkconv._launch import CUDA_THREADS, contiguous
 
 TRITON_TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.int32: "*i32"}
 
@@ -20,22 +20,18 @@ TRITON_TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: 
 def run_c(source: str, name: str, items: int, *arguments: Tensor | int | None) -> None:
     """Run a CUDA C kernel that strides over `items`. It sees pointers, null for None, and `long long` numbers."""
     if items:
-        _start_c(source, name, -(-items // THREADS), _contiguous(arguments))
+        _start_c(source, name, -(-items // CUDA_THREADS), contiguous(arguments))
 
 
 def run_triton(function: Any, grid: tuple[int, int, int], *arguments: Tensor | int, **constants: int | str) -> None:
     """Run a Triton kernel whose parameters are `arguments`, with 64-bit numbers, and then `constants`."""
     if all(grid):
-        _start_triton(function, grid, _contiguous(arguments), constants)
-
-
-def _contiguous(arguments: tuple) -> list:
-    return [item.detach().contiguous() if isinstance(item, Tensor) else item for item in arguments]
+        _start_triton(function, grid, contiguous(arguments), constants)
 
 
 def _start_c(source: str, name: str, blocks: int, arguments: list) -> None:
     with _torch_stream(arguments[0].device):
-        _c_kernel(source, name)((blocks,), (THREADS,), raw_arguments(arguments))
+        _c_kernel(source, name)((blocks,), (CUDA_THREADS,), raw_arguments(arguments))
 
 
 @functools.cache
