@@ -1,11 +1,16 @@
-"""What training and evaluation need of a data set."""
+"""What training and evaluation need of a data set, and what the official layouts offer besides."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from lidar_models.files.clouds import Cloud
+
+Frame = TypeVar("Frame")
+Item = TypeVar("Item")
 
 
 class Scan(NamedTuple):
@@ -19,3 +24,66 @@ class Dataset(Protocol):
 
     def scans(self, split: str) -> Sequence[Scan]:
         """The labelled scans of "train", "val" or "trainval", which may be none. They may be read on demand."""
+
+
+class Benchmark(ABC, Generic[Frame]):
+    """A data set on disk, opened as `Layout(folder)`. A frame is a cheap, picklable handle on one of its scans."""
+
+    classes: ClassVar[tuple[str, ...]]
+    label_ids: ClassVar[tuple[int, ...]]  # what stands for each class in a result file; 0 stands for none
+    absent_iou: ClassVar[float | None] = 0.0  # of a class neither present nor predicted; None leaves it out of the mean
+
+    @abstractmethod
+    def __init__(self, root: Path) -> None: ...
+
+    @abstractmethod
+    def frames(self, split: str) -> Sequence[Frame]:
+        """The frames of "train", "val", "trainval" or "test" that the benchmark scores, in a fixed order."""
+
+    @abstractmethod
+    def cloud(self, frame: Frame) -> Cloud: ...
+
+    @abstractmethod
+    def labels(self, frame: Frame, points: int | None = None) -> np.ndarray:
+        """(N,) for the rows of `cloud(frame)`. Another length than `points` is an error that names the file."""
+
+    def scan(self, frame: Frame) -> Scan:
+        cloud = self.cloud(frame)
+        return Scan(cloud, self.labels(frame, len(cloud)))
+
+    def scans(self, split: str) -> Sequence[Scan]:
+        return OnDemand(self.frames(split), self.scan)
+
+    def pose(self, frame: Frame) -> np.ndarray:
+        """(4, 4) float64, from the frame's points to its sequence's fixed coordinates."""
+        raise ValueError(f"{type(self).__name__} has no poses, so it cannot supply past frames")
+
+    def earlier(self, frame: Frame, count: int) -> Sequence[Frame]:
+        """Up to `count` scored frames that precede `frame` in its sequence, the latest first."""
+        raise ValueError(f"{type(self).__name__} has no sequences, so it cannot supply past frames")
+
+    @classmethod
+    def locate(cls, path: Path) -> tuple[Self, Frame] | None:
+        """The data set around a cloud's file, and its frame there; None if it does not lie in this layout."""
+        return None
+
+    def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Frame, np.ndarray]]) -> None:
+        """Pack each frame's labels as the benchmark's server wants them."""
+        raise ValueError(f"{type(self).__name__} has no test server; score it with eval")
+
+    def results(self, folder: Path, split: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each frame's predicted labels, from a submission (unpacked, if it is a zip), and its true ones."""
+        raise ValueError(f"{type(self).__name__} has no format for results; score it with eval")
+
+
+class OnDemand(Sequence[Item]):
+    """`read` of each frame, called when the item is asked for."""
+
+    def __init__(self, frames: Sequence[Any], read: Callable[[Any], Item]) -> None:
+        self.frames, self.read = frames, read
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        return OnDemand(self.frames[index], self.read) if isinstance(index, slice) else self.read(self.frames[index])

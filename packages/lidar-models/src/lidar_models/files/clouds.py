@@ -17,11 +17,17 @@ class Cloud:
         xyz: (N, 3) in metres, z up.
         intensity: (N,), if there is one.
         intensity_scale: the intensity of the strongest return, if the format fixes it.
+        colors: (N, 3) red, green and blue from 0 to 255, if there are any.
+        normals: (N, 3) of unit length, if there are any.
+        pose: (4, 4) from these points to coordinates that other frames of the same drive share, if it is known.
     """
 
     xyz: np.ndarray
     intensity: np.ndarray | None = None
     intensity_scale: float | None = None
+    colors: np.ndarray | None = None
+    normals: np.ndarray | None = None
+    pose: np.ndarray | None = None
 
     @staticmethod
     def from_rows(rows: Any, intensity_scale: float | None = None) -> "Cloud":
