@@ -1,0 +1,56 @@
+"""Checks on arguments, which also put them in the few types that kernels are compiled for."""
+
+import torch
+from torch import Tensor
+
+
+def floats(name: str, tensor: Tensor, *shape: int | str, like: Tensor | None = None) -> Tensor:
+    """The tensor as float32 or float64. In `shape`, a string stands for any size."""
+    check_shape(name, tensor, *shape, like=like)
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def point_rows(points: Tensor, columns: int = 3) -> Tensor:
+    points = floats("points", points, "N", f"{columns} or more")
+    if points.shape[1] < columns:
+        raise ValueError(f"points must have at least {columns} columns, but have shape {tuple(points.shape)}")
+    return points
+
+
+def integers(name: str, tensor: Tensor | None, like: Tensor) -> Tensor:
+    """One int64 for each row of `like`; zeros for None."""
+    if tensor is None:
+        return like.new_zeros(like.shape[0], dtype=torch.long)
+    check_shape(name, tensor, like.shape[0], like=like)
+    if tensor.is_floating_point():
+        raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
+    return tensor.long()
+
+
+def check_shape(name: str, tensor: Tensor, *shape: int | str, like: Tensor | None = None) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
+    fits = (isinstance(wanted, str) or size == wanted for size, wanted in zip(tensor.shape, shape, strict=False))
+    if tensor.ndim != len(shape) or not all(fits):
+        raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), not {tuple(tensor.shape)}")
+    if like is not None and tensor.device != like.device:
+        raise ValueError(f"expected tensors on one device, but got {name} on {tensor.device}, others on {like.device}")
+
+
+def check_finite(name: str, values: Tensor) -> None:
+    # The sum is a quick test, but it can overflow.
+    if not values.sum().isfinite() and not values.isfinite().all():
+        row = int(values.isfinite().logical_not().nonzero()[0, 0])
+        raise ValueError(f"{name} must be finite, but row {row} has a NaN or an infinity")
+
+
+def check_boxes(boxes: Tensor) -> None:
+    check_finite("boxes", boxes)
+    if (boxes[:, 3:6] < 0).any():
+        raise ValueError("boxes have a negative size; a box is (x, y, z, length, width, height, yaw)")
+
+
+def check_positive(name: str, values: Tensor) -> None:
+    check_finite(name, values)
+    if (values <= 0).any():
+        raise ValueError(f"{name} must be positive, but the least is {values.min():g}")
