@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ...datasets.nuscenes_splits import SCENE_NAMES
 from ..kinds import KIND_TABLE, KINDS
 from ..sensors import Sensor
 from ..sequence import Frame
 from ..street import rotation
-from .nuscenes_names import ATTRIBUTES, CATEGORIES, SCENE_NAMES, VISIBILITY_LEVELS
+from .nuscenes_names import ATTRIBUTES, CATEGORIES, VISIBILITY_LEVELS
 from .scenes import Scenes, save
 
 MOST_SCENES = (len(SCENE_NAMES["v1.0-trainval"]["train"]), len(SCENE_NAMES["v1.0-trainval"]["val"]))

@@ -1,0 +1,104 @@
+"""One NumPy row for each LIDAR_TOP scan of a nuScenes version, joined from its JSON tables and cached."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from lidar_models.datasets.reading import naming
+from lidar_models.files.saving import atomic
+
+TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
+CACHED_FROM_BYTES = 2**26  # smaller tables are parsed in under a second
+_INDEX_FORMAT = 1
+
+
+def read_table(folder: Path, name: str, pick: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
+    """`pick` of each row by token, unless it is None. Rows are dropped as they are parsed, since there are millions."""
+    path, picked = folder / f"{name}.json", {}
+
+    def keep(row: dict[str, Any]) -> None:
+        if (value := pick(row)) is not None:
+            picked[row["token"]] = value
+
+    with naming(path):
+        json.loads(path.read_text("utf-8"), object_hook=keep)
+    return picked
+
+
+def load_index(folder: Path) -> np.ndarray:
+    """Read-only rows, by scene and then time.
+
+    The fields are token, sample_token, file and scene (bytes), timestamp, is_key_frame, prev (a row, or -1), and the
+    poses ego (to global) and mount (sensor to ego), each as x, y, z and a quaternion w, x, y, z.
+    """
+    stats = [(folder / f"{name}.json").stat() for name in TABLES]
+    return _load(folder.resolve(), tuple((stat.st_size, stat.st_mtime_ns) for stat in stats))
+
+
+@lru_cache(maxsize=3)
+def _load(folder: Path, stamps: tuple[tuple[int, int], ...]) -> np.ndarray:
+    if sum(size for size, _ in stamps) < CACHED_FROM_BYTES:
+        return _build(folder)
+    key = sha256(repr((_INDEX_FORMAT, str(folder), stamps)).encode()).hexdigest()[:32]
+    cached = user_cache_path("lidar-models") / f"nuscenes-{key}.npy"
+    with suppress(OSError, ValueError, EOFError):  # absent or damaged
+        return np.asarray(np.lib.format.open_memmap(cached, mode="r"))
+    index = _build(folder)
+    with suppress(OSError):  # a read-only or full disk costs only time
+        _save(index, cached)
+    return index
+
+
+def _save(index: np.ndarray, path: Path) -> None:
+    """Through a folder of this process's own, since every rank of a distributed run may be saving the same index."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as private:
+        with atomic(Path(private, path.name)) as draft, draft.open("wb") as file:
+            np.save(file, index)
+        Path(private, path.name).replace(path)
+
+
+def _build(folder: Path) -> np.ndarray:
+    channels = read_table(folder, "sensor", lambda row: row["channel"])
+    mounts = read_table(
+        folder, "calibrated_sensor", lambda row: _pose(row) if channels[row["sensor_token"]] == "LIDAR_TOP" else None
+    )
+    scene_names = read_table(folder, "scene", lambda row: row["name"])
+    scenes = read_table(folder, "sample", lambda row: scene_names[row["scene_token"]])
+    scans = read_table(folder, "sample_data", lambda row: row if row["calibrated_sensor_token"] in mounts else None)
+    with naming(folder / "sample_data.json"):
+        rows = sorted(scans.values(), key=lambda row: (scenes[row["sample_token"]], row["timestamp"]))
+        places = {row["token"]: place for place, row in enumerate(rows)}
+        ego_tokens = [row["ego_pose_token"] for row in rows]
+        columns = {
+            "token": np.array([row["token"].encode() for row in rows], bytes),
+            "sample_token": np.array([row["sample_token"].encode() for row in rows], bytes),
+            "file": np.array([row["filename"].encode() for row in rows], bytes),
+            "scene": np.array([scenes[row["sample_token"]].encode() for row in rows], bytes),
+            "timestamp": np.array([row["timestamp"] for row in rows], np.int64),
+            "is_key_frame": np.array([row["is_key_frame"] for row in rows], bool),
+            "prev": np.array([places.get(row["prev"], -1) for row in rows], np.int32),
+            "mount": np.array([mounts[row["calibrated_sensor_token"]] for row in rows], float).reshape(len(rows), 7),
+        }
+    needed = set(ego_tokens)
+    egos = read_table(folder, "ego_pose", lambda row: _pose(row) if row["token"] in needed else None)
+    with naming(folder / "ego_pose.json"):
+        columns["ego"] = np.array([egos[token] for token in ego_tokens], float).reshape(len(rows), 7)
+
+    index = np.empty(len(rows), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
+    for name, column in columns.items():
+        index[name] = column
+    index.flags.writeable = False
+    return index
+
+
+def _pose(row: dict[str, Any]) -> tuple[float, ...]:
+    return (*row["translation"], *row["rotation"])
