@@ -28,13 +28,14 @@ def subfolders(folder: Path) -> list[Path]:
 @contextmanager
 def naming(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turn what parsing a damaged file raises into a ValueError that names the file."""
+    caught = (ValueError, TypeError, IndexError, *errors)
     try:
         yield
     except FileNotFoundError:
         raise
     except KeyError as error:
         raise ValueError(f"{path}: {error} is missing") from None
-    except (ValueError, TypeError, IndexError, *errors) as error:
+    except caught as error:
         raise ValueError(f"{path}: {error}") from None
 
 

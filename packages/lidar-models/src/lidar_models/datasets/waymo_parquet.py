@@ -24,6 +24,13 @@ _CLASS_NAMES = {
 Row = dict[str, np.ndarray]  # each field's flat values, which are none for a null
 
 
+class Calibration(NamedTuple):
+    extrinsic: np.ndarray  # (4, 4) from the sensor to the vehicle
+    beams: np.ndarray  # their inclinations, ascending; none if they are spread evenly between the next two
+    lowest: np.ndarray
+    highest: np.ndarray
+
+
 class TopReturn(NamedTuple):
     """Where one return of the top LiDAR lies among a frame's points."""
 
@@ -126,7 +133,7 @@ class ParquetFrames:
             return [_image(rows[TOP], field) for field in RETURNS[:returns]]
 
     def _points(self, lidar_file: Path, timestamp: int) -> Points:
-        calibrations = self.component(lidar_file, "lidar_calibration").rows()
+        calibrations = _calibrations(self.component(lidar_file, "lidar_calibration"))
         (pixel_poses,) = self.top_images(lidar_file, "lidar_pose", timestamp, returns=1)
         from_world = np.linalg.inv(self.pose(lidar_file, timestamp))
         lasers = self.component(lidar_file, "lidar").rows(timestamp)
@@ -147,16 +154,26 @@ class ParquetFrames:
         return Points(np.concatenate(xyz), np.concatenate(intensity), top_returns(masks))
 
 
+def _calibrations(component: Component) -> dict[int, Calibration]:
+    rows = component.rows()
+    with naming(component.path):
+        return {
+            laser: Calibration(
+                row["extrinsic.transform"].reshape(4, 4),
+                *(row[f"beam_inclination.{name}"] for name in ("values", "min", "max")),
+            )
+            for laser, row in rows.items()
+        }
+
+
 def _image(row: Row, field: str) -> np.ndarray:
     return row[f"{field}.values"].reshape(row[f"{field}.shape"])
 
 
-def _unproject(ranges: np.ndarray, pixels: np.ndarray, calibration: Row) -> np.ndarray:
+def _unproject(ranges: np.ndarray, pixels: np.ndarray, calibration: Calibration) -> np.ndarray:
     """(3, N) in the vehicle's frame."""
-    height, width = ranges.shape
-    extrinsic, beams = calibration["extrinsic.transform"].reshape(4, 4), calibration["beam_inclination.values"]
+    (height, width), (extrinsic, beams, lowest, highest) = ranges.shape, calibration
     if not len(beams):
-        lowest, highest = calibration["beam_inclination.min"], calibration["beam_inclination.max"]
         beams = lowest + (np.arange(height) + 0.5) * (highest - lowest) / height
     pitch = beams.reshape(height)[::-1]  # row 0 is the top beam
     azimuth = np.pi * (1 - (2 * np.arange(width) + 1) / width) - np.arctan2(extrinsic[1, 0], extrinsic[0, 0])
