@@ -1,5 +1,7 @@
 """Checks on arguments, which also put them in the few types that kernels are compiled for."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -39,7 +41,7 @@ def check_shape(name: str, tensor: Tensor, *shape: int | str, like: Tensor | Non
 
 def check_finite(name: str, values: Tensor) -> None:
     # The sum is a quick test, but it can overflow.
-    if not values.sum().isfinite() and not values.isfinite().all():
+    if not math.isfinite(values.sum()) and not values.isfinite().all():
         row = int(values.isfinite().logical_not().nonzero()[0, 0])
         raise ValueError(f"{name} must be finite, but row {row} has a NaN or an infinity")
 
@@ -51,6 +53,6 @@ def check_boxes(boxes: Tensor) -> None:
 
 
 def check_positive(name: str, values: Tensor) -> None:
-    check_finite(name, values)
-    if (values <= 0).any():
-        raise ValueError(f"{name} must be positive, but the least is {values.min():g}")
+    least, most = map(float, values.aminmax()) if values.numel() else (1, 1)
+    if not 0 < least <= most < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not from {least:g} to {most:g}")

@@ -1,0 +1,17 @@
+from typing import Any
+
+import numpy as np
+
+from rangeview._launch import helper
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def new_table(items: int) -> np.ndarray:
+    """Empty slots: a power of two, and over twice `items`."""
+    return np.full(2 << items.bit_length(), -1, np.int32)
+
+
+@helper
+def slot_of(key: int, table: Any) -> int:
+    return np.int64(np.uint64(key) * _GOLDEN >> np.uint64(32)) & (len(table) - 1)

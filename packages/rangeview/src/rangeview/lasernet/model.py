@@ -1,0 +1,304 @@
+"""From points to a range image, to a mixture of boxes at each pixel, and on to losses or detections."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rangeview._checks import check_boxes, check_finite, check_positive, floats, integers, point_rows
+from rangeview.boxes import points_in_boxes
+from rangeview.clustering import fuse, mean_shift
+from rangeview.lasernet.coding import CODE_SIZE, LOG_SIGMA, LOGIT, VOTE_SIZE, to_boxes, to_codes, to_votes
+from rangeview.lasernet.laplace import corner_errors, laplace_kl, laplace_nll
+from rangeview.lasernet.network import AggregationNetwork
+from rangeview.nms import adaptive_nms, first_of_each, nms_rotated
+from rangeview.projection import Projection, laser_ids, project
+from rangeview.sensors import beam_table
+
+CAR = (3.9, 1.6, 1.56)
+MIXTURE_WEIGHT = 0.25
+NMS_RULES = ("adaptive-soft", "adaptive-hard", "fixed")
+
+
+class LaserNetOutput(NamedTuple):
+    logits: Tensor  # (B, classes + 1, H, W); the last is background
+    codes: Tensor  # (B, H, W, components of all classes, 12), as `coding` describes
+    points: Tensor  # (B, H, W, 3): the point in each pixel
+    occupied: Tensor  # (B, H, W)
+    pixel: Tensor  # (N,): each input point's place in the flattened (B, H, W), or −1
+
+
+class Detections(NamedTuple):
+    """Cloud by cloud, and within each by falling score."""
+
+    boxes: Tensor  # (K, 7)
+    scores: Tensor  # (K,), in [0, 1)
+    labels: Tensor  # (K,)
+    sigmas: Tensor  # (K,): the Laplace scale of each corner coordinate, in metres; 0 without `uncertainty`
+    batch: Tensor  # (K,)
+
+
+class _Proposals(NamedTuple):
+    """For P pixels, each with its class, and that class's components (padded to the most that any class has)."""
+
+    real: Tensor  # (P, K): which slots are components
+    codes: Tensor  # (P, K, 12)
+    log_weights: Tensor  # (P, K): of the mixture
+    cluster: Tensor  # (P, K); meaningless in padding
+    boxes: Tensor  # (clusters, 7)
+    sigmas: Tensor  # (clusters,)
+    weights: Tensor  # (clusters,): the members' mean mixture weight, times their confidence
+    groups: Tensor  # (clusters,): cloud * classes + class
+
+
+class LaserNet(nn.Module):
+    """The detector. Train on the sum of `loss(model(points, batch), ...)`, and predict with `decode(model(points))`.
+
+    The README explains each option. Those from `class_threshold` on are attributes that may change at any time.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        *,
+        components: int | Sequence[int] = 1,
+        sizes: Sequence[Sequence[float]] | None = None,
+        channels: Sequence[int] = (64, 64, 128),
+        blocks: int | Sequence[int] = 7,
+        aggregator_blocks: int = 2,
+        sensor: str | Sequence[float] = "hdl64e",
+        width: int = 512,
+        azimuth_degrees: tuple[float, float] = (-45, 45),
+        max_range: float = 70.0,
+        rows: Literal["laser", "elevation"] = "laser",
+        slopes: bool = True,
+        uncertainty: bool = True,
+        box_loss: Literal["likelihood", "kl"] = "likelihood",
+        label_sigma: float = 0.05,
+        class_weight: float = 100.0,
+        point_weight: float = 5.0,
+        class_threshold: float = 0.5,
+        mean_shift: bool = True,
+        nms: Literal["adaptive-soft", "adaptive-hard", "fixed"] = "adaptive-soft",
+        iou_threshold: float = 0.1,
+        min_score: float = 0.1,
+        max_boxes: int = 200,
+    ) -> None:
+        super().__init__()
+        self.components = (components,) * classes if isinstance(components, int) else tuple(components)
+        self.sizes = (CAR,) * classes if sizes is None else tuple(tuple(map(float, size)) for size in sizes)
+        if classes < 1 or len(self.components) != classes or min(self.components) < 1:
+            raise ValueError(f"each of the {classes} classes needs one or more components, but got {components}")
+        if len(self.sizes) != classes or not all(len(size) == 3 and min(size) > 0 for size in self.sizes):
+            raise ValueError(f"each of the {classes} classes needs a positive (length, width, height), but got {sizes}")
+        if not label_sigma > 0:
+            raise ValueError(f"label_sigma must be positive, not {label_sigma}")
+        _check_choice("rows", rows, ("laser", "elevation"))
+        _check_choice("box_loss", box_loss, ("likelihood", "kl"))
+        _check_choice("nms", nms, NMS_RULES)
+        self.classes, self.beams, self.rows, self.slopes = classes, beam_table(sensor), rows, slopes
+        self.width, self.azimuth_degrees, self.max_range = width, azimuth_degrees, max_range
+        self.uncertainty, self.box_loss, self.label_sigma = uncertainty, box_loss, label_sigma
+        self.class_weight, self.point_weight = class_weight, point_weight
+        self.class_threshold, self.mean_shift, self.nms = class_threshold, mean_shift, nms
+        self.iou_threshold, self.min_score, self.max_boxes = iou_threshold, min_score, max_boxes
+
+        self.network = AggregationNetwork(
+            9 if slopes else 5, channels=channels, blocks=blocks, aggregator_blocks=aggregator_blocks
+        )
+        self.class_head = nn.Linear(channels[-1], classes + 1)
+        self.box_head = nn.Linear(channels[-1], sum(self.components) * CODE_SIZE)
+        self._start_from_priors()
+
+    @torch.no_grad()
+    def _start_from_priors(self) -> None:
+        """Mostly background; boxes of typical size just behind their points; components at different headings."""
+        self.class_head.bias.zero_()[-1] = math.log(20 * self.classes)
+        self.box_head.weight.mul_(0.1)
+        priors = iter(self.box_head.bias.zero_().view(-1, CODE_SIZE))
+        for count, (length, width, _) in zip(self.components, self.sizes, strict=True):
+            for component in range(count):
+                prior, angle = next(priors), math.tau * component / count
+                prior[0], prior[6], prior[7] = (length + width) / 5, math.cos(angle) / 2, math.sin(angle) / 2
+                prior[LOG_SIGMA] = math.log(width)
+
+    def project(
+        self, points: Tensor, batch: Tensor | None = None, laser: Tensor | None = None, *, batch_size: int | None = None
+    ) -> Projection:
+        """The range images that the model sees."""
+        if self.rows == "elevation":
+            laser = None
+        elif laser is None:
+            laser = laser_ids(points, sensor=self.beams, batch=batch)
+        return project(
+            points, sensor=self.beams, width=self.width, azimuth_degrees=self.azimuth_degrees, max_range=self.max_range,
+            laser=laser, batch=batch, batch_size=batch_size,
+        )  # fmt: skip
+
+    def forward(
+        self, points: Tensor, batch: Tensor | None = None, laser: Tensor | None = None, *, batch_size: int | None = None
+    ) -> LaserNetOutput:
+        """Points (N, 4 + F) are x, y, z and intensity from 0 to 1, in the sensor's frame."""
+        points = point_rows(points, 4)[:, :4].float()
+        view = self.project(points, batch, laser, batch_size=batch_size)
+        image, occupied = view.to_image(points), view.occupied
+        inputs = self._inputs(image, view.to_image(view.ranges), occupied)
+        features = self.network(inputs.to(self.box_head.weight.dtype)).permute(0, 2, 3, 1).float()
+        with torch.autocast(features.device.type, enabled=False):  # half precision is too coarse for boxes
+            logits, codes = (
+                functional.linear(features, head.weight.float(), head.bias.float())
+                for head in (self.class_head, self.box_head)
+            )
+        logits, xyz = logits.permute(0, 3, 1, 2).contiguous(), image.permute(0, 2, 3, 1)[..., :3]
+        return LaserNetOutput(logits, codes.unflatten(3, (-1, CODE_SIZE)), xyz, occupied, view.pixel)
+
+    def _inputs(self, image: Tensor, ranges: Tensor, occupied: Tensor) -> Tensor:
+        """Range, height, azimuth, intensity and the occupied flag, each at about unit scale, then the slopes."""
+        x, y, z, intensity = image.contiguous().unbind(1)
+        if intensity.isnan().any():
+            check_finite("intensity", intensity.flatten())
+        planes = [(ranges / 4).log1p(), z, torch.atan2(y, x), 3 * intensity.clamp(0, 1), occupied.float()]
+        if self.slopes:
+            around = functional.pad(ranges, (1, 1, 1, 1))
+            across, down = 150 / (ranges + 1e-3), 50 / (ranges + 1e-3)  # about 0.5 for a surface at 45°
+            for other, scale in (
+                (around[:, 1:-1, :-2], across), (around[:, 1:-1, 2:], across),
+                (around[:, :-2, 1:-1], down), (around[:, 2:, 1:-1], down),
+            ):  # fmt: skip
+                planes.append(2 * functional.softsign((other - ranges) * scale) * (other * ranges).sign())
+        return torch.stack(planes, dim=1).contiguous(memory_format=torch.channels_last)
+
+    def loss(
+        self,
+        output: LaserNetOutput,
+        boxes: Tensor,
+        box_labels: Tensor,
+        box_batch: Tensor | None = None,
+        *,
+        label_sigmas: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """Scalars to be summed. Points in a box labelled −1 are ignored. `label_sigmas` (M,) serve the KL loss."""
+        boxes = floats("boxes", boxes, "M", 7, like=output.points).float()
+        box_labels, box_batch = integers("box_labels", box_labels, boxes), integers("box_batch", box_batch, boxes)
+        if label_sigmas is None:
+            label_sigmas = torch.full_like(boxes[:, 0], self.label_sigma)
+        check_boxes(boxes)
+        check_positive("label_sigmas", floats("label_sigmas", label_sigmas, len(boxes), like=boxes))
+        if ((box_labels < -1) | (box_labels >= self.classes)).any():
+            raise ValueError(f"box_labels must be from -1 to {self.classes - 1}, not {box_labels.unique().tolist()}")
+
+        points, occupied = output.points.flatten(0, 2), output.occupied.flatten()
+        clouds = torch.arange(len(output.occupied), device=boxes.device).repeat_interleave(output.occupied[0].numel())
+        order = (box_labels < 0).byte().argsort(stable=True)  # a real object wins a point from an ignored one
+        owner = points_in_boxes(points, boxes[order], batch=clouds, box_batch=box_batch[order])
+        targets = functional.pad(box_labels[order], (0, 1), value=self.classes)[owner].masked_fill(~occupied, -1)
+        pixels = ((targets >= 0) & (owner >= 0)).nonzero()[:, 0]
+        labels, owner = targets[pixels], order[owner[pixels]]
+        counts = owner.bincount()
+        shares = 1 / (counts[owner] * counts.count_nonzero())  # every object weighs the same
+
+        with torch.autocast(boxes.device.type, enabled=False):
+            terms = self._regression(output, pixels, labels, boxes[owner], label_sigmas[owner])
+            focal = _focal_loss(output.logits, targets.view_as(output.occupied))
+        return {"class": self.class_weight * focal} | {name: (term * shares).sum() for name, term in terms.items()}
+
+    def _regression(
+        self, output: LaserNetOutput, pixels: Tensor, labels: Tensor, truth: Tensor, label_sigmas: Tensor
+    ) -> dict[str, Tensor]:
+        """Each object point's losses, on the component whose fused box is nearest to the label."""
+        found, rows = self._propose(output, pixels, labels), torch.arange(len(pixels), device=pixels.device)
+        best = torch.zeros_like(pixels)
+        if max(self.components) > 1:
+            candidates = found.boxes.detach()[found.cluster.flatten()]
+            misses = corner_errors(candidates, truth.repeat_interleave(found.real.shape[1], dim=0), True).norm(dim=1)
+            best = misses.view_as(found.real).masked_fill(~found.real, math.inf).argmin(1)
+        cluster = found.cluster[rows, best]
+        boxes, sigmas = found.boxes.index_select(0, cluster), found.sigmas.index_select(0, cluster)[:, None]
+        sigmas = sigmas if self.uncertainty else torch.ones_like(sigmas)
+        errors = corner_errors(boxes, truth, True)
+        if self.box_loss == "kl" and self.uncertainty:
+            corners = laplace_kl(errors, sigmas, label_sigmas[:, None])
+        else:
+            corners = laplace_nll(errors, sigmas)
+        codes = found.codes[rows, best]
+        wanted = to_codes(truth, output.points.flatten(0, 2)[pixels], truth.new_tensor(self.sizes)[labels])
+        return {
+            "corners": corners.sum(1),
+            "height": ((boxes - truth)[:, 2::3].abs() / sigmas.detach()).sum(1),
+            "mixture": -MIXTURE_WEIGHT * found.log_weights[rows, best],
+            "point": self.point_weight * (codes[:, :8] - wanted[:, :8]).abs().sum(1),
+            "direction": functional.softplus(-(codes[:, 8:10] * wanted[:, 8:]).sum(1)),
+        }
+
+    @torch.no_grad()
+    def decode(self, output: LaserNetOutput) -> Detections:
+        """Cluster and fuse the boxes of the points that pass `class_threshold`, and suppress the duplicates."""
+        _check_choice("nms", self.nms, NMS_RULES)
+        if not 0 <= self.min_score < 1:
+            raise ValueError(f"min_score must be at least 0 and below 1, not {self.min_score}")
+        chances = output.logits.softmax(1)[:, :-1].flatten(2)
+        clouds, labels, places = ((chances > self.class_threshold) & output.occupied.flatten(1)[:, None]).nonzero().T
+        found = self._propose(output, clouds * chances.shape[2] + places, labels, chances[clouds, labels, places])
+        floor = self.min_score / (1 - self.min_score)
+
+        if self.uncertainty and self.nms != "fixed":
+            widths = found.boxes.new_tensor(self.sizes)[found.groups % self.classes, 1]
+            keep, sigmas, likelihoods = adaptive_nms(
+                found.boxes, found.sigmas, weights=found.weights, typical_width=widths, groups=found.groups,
+                soft=self.nms == "adaptive-soft", min_score=floor,
+            )  # fmt: skip
+        else:
+            likelihoods = found.weights / (2 * found.sigmas if self.uncertainty else 1)
+            keep = nms_rotated(found.boxes, likelihoods, iou_threshold=self.iou_threshold, groups=found.groups)
+            keep = keep[likelihoods[keep] >= floor]
+            sigmas, likelihoods = found.sigmas[keep] * self.uncertainty, likelihoods[keep]
+
+        batch, labels = found.groups[keep] // self.classes, found.groups[keep] % self.classes
+        order = batch.argsort(stable=True)
+        order = order[first_of_each(batch[order], self.max_boxes)]
+        scores = likelihoods / (1 + likelihoods)
+        return Detections(found.boxes[keep[order]], scores[order], labels[order], sigmas[order], batch[order])
+
+    def _propose(
+        self, output: LaserNetOutput, pixels: Tensor, labels: Tensor, confidence: Tensor | None = None
+    ) -> _Proposals:
+        """Mean shift and fusion, apart for each cloud, class and component. Training and prediction share it."""
+        counts, slots = labels.new_tensor(self.components), torch.arange(max(self.components), device=labels.device)
+        real = slots < counts[labels, None]
+        places = (pixels * sum(self.components) + (counts.cumsum(0) - counts)[labels])[:, None] + slots * real
+        codes = output.codes.reshape(-1, CODE_SIZE).index_select(0, places.flatten()).view(*real.shape, CODE_SIZE)
+        log_weights = codes[..., LOGIT].masked_fill(~real, -math.inf).T.log_softmax(0).T
+
+        members = real.flatten().nonzero()[:, 0]
+        row, slot, member_codes = (
+            members // len(slots),
+            members % len(slots),
+            codes.flatten(0, 1).index_select(0, members),
+        )
+        points = output.points.flatten(0, 2).index_select(0, pixels[row])
+        votes = to_votes(member_codes, points, codes.new_tensor(self.sizes).index_select(0, labels[row]))
+        sigmas = (member_codes[:, LOG_SIGMA].clamp(-5, 6) * self.uncertainty).exp()
+        weights = (log_weights.detach().exp() * (1 if confidence is None else confidence[:, None])).flatten()[members]
+        groups = (pixels // output.occupied[0].numel() * self.classes + labels)[row]
+        cluster = torch.arange(len(members), device=labels.device)
+        if self.mean_shift:
+            cluster = mean_shift(votes[:, :2], groups=groups * len(slots) + slot)
+        fused, sigmas = fuse(torch.cat([votes, weights[:, None]], dim=1), sigmas, cluster)
+        return _Proposals(
+            real, codes, log_weights, torch.zeros_like(places).masked_scatter_(real, cluster), to_boxes(fused), sigmas,
+            fused[:, VOTE_SIZE], groups.new_zeros(len(fused)).scatter_(0, cluster, groups),
+        )  # fmt: skip
+
+
+def _focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """With γ = 2, averaged over the pixels whose target is not −1."""
+    surprise = functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
+    return ((1 - (-surprise).exp()).square() * surprise).sum() / (targets >= 0).sum().clamp(min=1)
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
