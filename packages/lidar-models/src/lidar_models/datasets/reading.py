@@ -28,7 +28,7 @@ def subfolders(folder: Path) -> list[Path]:
 @contextmanager
 def naming(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turn what parsing a damaged file raises into a ValueError that names the file."""
-    caught = (ValueError, TypeError, IndexError, *errors)
+    caught: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError, *errors)
     try:
         yield
     except FileNotFoundError:
