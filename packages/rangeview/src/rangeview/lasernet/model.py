@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rangeview._checks import check_boxes, check_finite, check_positive, floats, integers, point_rows
+from rangeview._checks import check_boxes, check_positive, floats, integers, point_rows
 from rangeview.boxes import points_in_boxes
 from rangeview.clustering import fuse, mean_shift
 from rangeview.lasernet.coding import CODE_SIZE, LOG_SIGMA, LOGIT, VOTE_SIZE, to_boxes, to_codes, to_votes
@@ -158,8 +158,8 @@ class LaserNet(nn.Module):
     def _inputs(self, image: Tensor, ranges: Tensor, occupied: Tensor) -> Tensor:
         """Range, height, azimuth, intensity and the occupied flag, each at about unit scale, then the slopes."""
         x, y, z, intensity = image.contiguous().unbind(1)
-        if intensity.isnan().any():
-            check_finite("intensity", intensity.flatten())
+        if intensity.sum().isnan():
+            raise ValueError("points must be finite, but an intensity is NaN")
         planes = [(ranges / 4).log1p(), z, torch.atan2(y, x), 3 * intensity.clamp(0, 1), occupied.float()]
         if self.slopes:
             around = functional.pad(ranges, (1, 1, 1, 1))
@@ -182,6 +182,8 @@ class LaserNet(nn.Module):
     ) -> dict[str, Tensor]:
         """Scalars to be summed. Points in a box labelled −1 are ignored. `label_sigmas` (M,) serve the KL loss."""
         boxes = floats("boxes", boxes, "M", 7, like=output.points).float()
+        if box_batch is None and len(output.occupied) > 1:
+            raise ValueError("a batch of several clouds needs box_batch")
         box_labels, box_batch = integers("box_labels", box_labels, boxes), integers("box_batch", box_batch, boxes)
         if label_sigmas is None:
             label_sigmas = torch.full_like(boxes[:, 0], self.label_sigma)

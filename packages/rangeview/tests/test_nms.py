@@ -1,0 +1,95 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rangeview import adaptive_nms, box_iou_bev, nms_rotated
+
+scenes = st.tuples(st.integers(0, 30), st.sampled_from([2, 8, 30]), st.sampled_from([0, -10_000]))
+limits = st.none() | st.integers(0, 4)
+
+
+def scene(count, spread, offset):
+    boxes = torch.rand(count, 7).double() * torch.tensor([spread, spread, 9, 4, 2, 1, 7])
+    return boxes + torch.tensor([offset, -spread / 2, 0, 0.5, 0.5, 0, 0]), torch.randint(-1, 1, (count,)) * 10**12
+
+
+def capped(keep, groups, most):
+    return [i for n, i in enumerate(keep) if most is None or (groups[keep[:n]] == groups[i]).sum() < most]
+
+
+@given(scenes, st.sampled_from([0, 0.1, 0.5, 1]), limits)
+def test_fixed_nms_equals_the_greedy_loop(device, shape, threshold, most):
+    boxes, groups = scene(*shape)
+    scores, keep = torch.randint(-3, 4, groups.shape).float(), []
+    iou = box_iou_bev(boxes, boxes) * (groups[:, None] == groups)
+    for i in np.argsort(-scores.numpy(), kind="stable").tolist():
+        if (iou[i, keep] <= threshold).all():
+            keep.append(i)
+    boxes, scores = boxes.to(device), scores.to(device)
+    found = nms_rotated(boxes, scores, iou_threshold=threshold, groups=groups.to(device), max_kept=most)
+    assert found.tolist() == capped(keep, groups, most)
+
+
+@given(scenes, st.booleans(), st.sampled_from([0, 0.4]), limits)
+def test_adaptive_nms_equals_the_paper_written_out(device, shape, soft, floor, most):
+    boxes, groups = scene(*shape)
+    sigmas, weights, widths = torch.rand(3, len(boxes)).double() * torch.tensor([[0.6], [1], [3]]) + 0.01
+    options = {"weights": weights.to(device), "typical_width": widths.to(device), "groups": groups.to(device)}
+    found = adaptive_nms(boxes.to(device), sigmas.to(device), soft=soft, min_score=floor, max_kept=most, **options)
+
+    iou, sigma = (box_iou_bev(boxes, boxes) * (groups[:, None] == groups)).tolist(), sigmas.tolist()
+    waiting, keep = list(range(len(boxes))), []
+    while waiting:
+        best = max(waiting, key=lambda i: weights[i] / sigma[i])
+        waiting.remove(best)
+        keep.append(best)
+        for i in list(waiting):
+            both, width = sigma[best] + sigma[i], widths[i].item()
+            if iou[best][i] > (both / (2 * width - both) if both < width else 1):
+                sigma[i] = 2 * width * iou[best][i] / (1 + iou[best][i]) - sigma[best]
+                if not soft:
+                    waiting.remove(i)
+    keep = capped([i for i in keep if weights[i] / (2 * sigma[i]) >= floor], groups, most)
+    assert found[0].tolist() == keep
+    assert found[1].tolist() == pytest.approx([sigma[i] for i in keep])
+    assert found[2].tolist() == pytest.approx([weights[i].item() / (2 * sigma[i]) for i in keep])
+
+
+@pytest.mark.parametrize(("iou", "kept"), [(0.0525, 2), (0.0527, 1)])
+def test_the_threshold_of_two_cars_side_by_side(device, iou, kept):
+    boxes = torch.tensor([[0, 0, 0, 4, 2, 1, 0], [0, 2 - 4 * iou / (1 + iou), 0, 4, 2, 1, 0]], device=device)
+    assert len(adaptive_nms(boxes, torch.full((2,), 0.1, device=device), soft=False)[0]) == kept
+
+
+def test_copies_and_boxes_of_no_size(device):
+    boxes = torch.tensor([[1, 2, 0, 4, 2, 1, math.pi / 8]] * 3 + [[0.0] * 7] * 2, device=device)
+    assert nms_rotated(boxes, torch.ones(5, device=device), iou_threshold=0.999).tolist() == [0, 3, 4]
+    assert nms_rotated(boxes[3:].half(), torch.arange(2, device=device)).tolist() == [1, 0]
+
+
+def test_a_hundred_thousand_separate_objects():
+    boxes = torch.tensor([0, 0, 0, 4, 2, 1, 0.3]).repeat(100_000, 1)
+    boxes[:, :2] = torch.cartesian_prod(torch.arange(400.0), torch.arange(250.0)) * 5
+    scores = torch.rand(100_000)
+    keep = nms_rotated(torch.cat([boxes, boxes + 0.1]), torch.cat([scores, scores - 1]))
+    assert torch.equal(keep, scores.argsort(descending=True, stable=True))
+
+
+def test_bad_input_is_named():
+    boxes, ones = torch.ones(2, 7), torch.ones(2)
+    for call, message in [
+        (lambda: nms_rotated(boxes, ones[:1]), r"scores must have shape \(2\)"),
+        (lambda: nms_rotated(boxes, ones * math.nan), "scores must be finite"),
+        (lambda: nms_rotated(boxes * math.inf, ones), "boxes must be finite"),
+        (lambda: nms_rotated(boxes, ones, iou_threshold=50), "iou_threshold"),
+        (lambda: nms_rotated(boxes, ones, max_kept=-1), "cannot be -1"),
+        (lambda: adaptive_nms(boxes, 0 * ones), "sigmas must be positive"),
+        (lambda: adaptive_nms(boxes, ones, typical_width=0), "typical_width"),
+        (lambda: adaptive_nms(boxes, ones, weights=-ones), "negative"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
