@@ -1,0 +1,111 @@
+"""KITTI's 3D object benchmark (Geiger et al., CVPR 2012): scans in the camera's view, boxes and result files."""
+
+import zipfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+
+from lidar_models.boxes import Boxes, Scene
+from lidar_models.cloud import Cloud
+from lidar_models.datasets.base import DetectionBenchmark
+from lidar_models.datasets.kitti_splits import split_names
+from lidar_models.datasets.reading import not_this_layout, require_labels
+from lidar_models.files.clouds import read_cloud
+from lidar_models.files.kitti_camera import Camera
+from lidar_models.files.kitti_objects import parse_objects, read_objects
+from lidar_models.files.saving import atomic
+from lidar_models.settings import look_up
+
+_RESULT_LINE = "%s -1 -1 %.4f" + " %.2f" * 4 + " %.4f" * 7 + " %.8g\n"
+
+
+class KITTI(DetectionBenchmark[Path]):
+    """The folder that holds `training` and `testing`, or either of those. A frame is a scan's path."""
+
+    classes: ClassVar[tuple[str, ...]] = ("Car", "Pedestrian", "Cyclist")
+    # Any other type is -1. A detection is written as the first type that has its label.
+    type_labels: ClassVar[dict[str, int]] = {"Car": 0, "Pedestrian": 1, "Cyclist": 2}
+    headline: ClassVar[str | None] = "Car/3d/moderate"
+
+    def __init__(self, root: Path) -> None:
+        folder = root.resolve() if root.name in ("", "..") else root.absolute()
+        inside = (folder / "velodyne").is_dir()
+        self.root = folder.parent if inside else folder
+        self.training = folder if inside and folder.name != "testing" else self.root / "training"
+        self.testing = self.root / "testing"
+        if not any((part / "velodyne").is_dir() for part in (self.training, self.testing)):
+            raise not_this_layout(root, "`training/velodyne` folder, as KITTI's object layout does")
+
+    def frames(self, split: str) -> list[Path]:
+        folders = {**dict.fromkeys(("train", "val", "trainval"), self.training), "test": self.testing}
+        folder = look_up(folders, split, "split") / "velodyne"
+        names = sorted(path.stem for path in folder.glob("[!.]*.bin"))
+        if split.lower() != "test":
+            names = split_names(names, self.root / "ImageSets")[split.lower()]
+        return [folder / f"{name}.bin" for name in names]
+
+    def scenes(self, split: str) -> Sequence[Scene]:
+        require_labels([_label_file(frame) for frame in self.frames(split)], split)
+        return super().scenes(split)
+
+    def camera(self, frame: Path) -> Camera:
+        return Camera.read(_beside(frame, "calib", ".txt"), _beside(frame, "image_2", ".png"))
+
+    def cloud(self, frame: Path) -> Cloud:
+        cloud = read_cloud(frame)
+        rows = self.camera(frame).project(cloud.xyz)[0]
+        intensity = None if cloud.intensity is None else cloud.intensity[rows]
+        return replace(cloud, xyz=cloud.xyz[rows], intensity=intensity)
+
+    def objects(self, frame: Path) -> Boxes:
+        objects = read_objects([_label_file(frame)])
+        objects = objects[objects.types != "dontcare"]
+        if (objects.boxes[:, :3] <= 0).any():
+            raise ValueError(f"{_label_file(frame)}: an object's height, width or length is not above 0")
+        table = {name.lower(): label for name, label in self.type_labels.items()}
+        labels = np.array([table.get(name, -1) for name in objects.types], np.int64)
+        return Boxes(self.camera(frame).lidar_boxes(objects.boxes).astype(np.float32), labels)
+
+    @classmethod
+    def locate(cls, path: Path) -> tuple[Self, Path] | None:
+        path = path.absolute()
+        inside = path.parent.name == "velodyne" and _beside(path, "calib", ".txt").is_file()
+        return (cls(path.parent.parent), path) if inside else None
+
+    def result_text(self, frame: Path, detections: Boxes) -> str:
+        if detections.scores is None:
+            raise ValueError("detections need scores")
+        types = {label: name for name, label in reversed(self.type_labels.items())}
+        views = self.camera(frame).view(detections.boxes)
+        kept = views.visible & (detections.box_labels >= 0)
+        numbers = np.column_stack([views.alphas, views.image_boxes, views.boxes, detections.scores])
+        rows = zip(detections.box_labels[kept].tolist(), numbers[kept].tolist(), strict=True)
+        return "".join(_RESULT_LINE % (types[label], *row) for label, row in rows)
+
+    def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
+        from lidar_models.metrics.kitti import average_precisions  # which imports torch
+
+        frames = self.frames(split)
+        if len(detections) != len(frames):
+            raise ValueError(f"{split} has {len(frames)} frames, but there are detections for {len(detections)}")
+        texts = (
+            (f"the detections in {frame}", self.result_text(frame, found))
+            for frame, found in zip(frames, detections, strict=True)
+        )
+        return average_precisions(read_objects(map(_label_file, frames)), parse_objects(texts, scored=True))
+
+    def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Path, Boxes]]) -> None:
+        with atomic(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+            for frame, detections in predictions:
+                archive.writestr(f"{frame.stem}.txt", self.result_text(frame, detections))
+
+
+def _beside(scan: Path, folder: str, suffix: str) -> Path:
+    return scan.parent.parent / folder / f"{scan.stem}{suffix}"
+
+
+def _label_file(scan: Path) -> Path:
+    return _beside(scan, "label_2", ".txt")

@@ -1,0 +1,51 @@
+"""The two loops that the official detection metrics share: finding candidate pairs, and matching them greedily."""
+
+import numpy as np
+from numba import njit
+
+
+def touching_pairs(
+    frames_a: np.ndarray, rectangles_a: np.ndarray, frames_b: np.ndarray, rectangles_b: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows (a, b), in that order, of one frame whose upright rectangles meet. `frames_b` ascends.
+
+    A rectangle is its least x and y, then its greatest.
+    """
+    starts, ends = np.searchsorted(frames_b, frames_a), np.searchsorted(frames_b, frames_a, "right")
+    a, b = (np.array(rectangles, np.float64, order="C") for rectangles in (rectangles_a, rectangles_b))
+    pairs = np.empty((2, _fill_pairs(np.empty((2, 0), np.int64), starts, ends, a, b)), np.int64)
+    _fill_pairs(pairs, starts, ends, a, b)
+    return pairs[0], pairs[1]
+
+
+def squares(centers: np.ndarray, radii: np.ndarray | float) -> np.ndarray:
+    """(N, 4) the rectangles around circles."""
+    reach = np.reshape(radii, (-1, 1))
+    return np.hstack([centers - reach, centers + reach])
+
+
+def match_greedily(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Which of the pairs (a, b) are matched, when each in turn is matched if both its sides are still free."""
+    matched = np.zeros(len(a), bool)
+    _match(matched, a, b, np.ones(a.max(initial=-1) + 1, bool), np.ones(b.max(initial=-1) + 1, bool))
+    return matched
+
+
+@njit(cache=True, nogil=True)
+def _fill_pairs(pairs: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: np.ndarray, b: np.ndarray) -> int:
+    """Counts them all, and stores as many as fit."""
+    count = 0
+    for i in range(len(a)):
+        for j in range(starts[i], ends[i]):
+            if (a[i, 0] <= b[j, 2]) & (b[j, 0] <= a[i, 2]) & (a[i, 1] <= b[j, 3]) & (b[j, 1] <= a[i, 3]):
+                if count < pairs.shape[1]:
+                    pairs[0, count], pairs[1, count] = i, j
+                count += 1
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _match(matched: np.ndarray, a: np.ndarray, b: np.ndarray, free_a: np.ndarray, free_b: np.ndarray) -> None:
+    for pair in range(len(a)):
+        if free_a[a[pair]] and free_b[b[pair]]:
+            matched[pair], free_a[a[pair]], free_b[b[pair]] = True, False, False
