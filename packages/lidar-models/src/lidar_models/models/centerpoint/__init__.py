@@ -1,0 +1,6 @@
+"""CenterPoint (Yin et al., CVPR 2021), with LinK's backbone (Lu et al., CVPR 2023) or the plain one."""
+
+from lidar_models.models.centerpoint.network import CenterPointNetwork
+from lidar_models.models.centerpoint.settings import CenterPoint
+
+__all__ = ["CenterPoint", "CenterPointNetwork"]

@@ -1,0 +1,89 @@
+"""CenterPoint's head. Heat maps are dense; boxes are worked out only at the cells where they are asked for."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lidar_models.models.centerpoint.neck import normalised
+from lidar_models.models.centerpoint.settings import CenterPoint
+
+BRANCHES = {"offset": 2, "z": 1, "size": 3, "heading": 2, "velocity": 2}  # a box's code; see `coding`
+Reader = Callable[[Tensor], Tensor]  # from cells (N, 3), as cloud, row and column, to a row of values for each
+
+
+class Maps(NamedTuple):
+    heat: Tensor  # (B, classes, Y, X): the probability that a cell holds a centre
+    codes: Sequence[Reader]  # for each task
+
+
+class Head(nn.Module):
+    def __init__(self, settings: CenterPoint, in_channels: int, tasks: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        widths = [in_channels] + [settings.head_channels] * (settings.head_depth - 1)
+        self.shared = nn.Sequential(*(normalised(_convolution(width, settings.head_channels)) for width in widths))
+        self.tasks = nn.ModuleList(Task(settings, len(labels)) for labels in tasks)
+        self.labels = [label for labels in tasks for label in labels]
+
+    def forward(self, x: Tensor) -> Maps:
+        x = self.shared(x)
+        logits, codes = zip(*(task(x) for task in self.tasks), strict=True)
+        planes = dict(zip(self.labels, (plane for part in logits for plane in part.unbind(1)), strict=True))
+        return Maps(_precise(torch.stack([planes[label] for label in sorted(planes)], dim=1)).sigmoid(), codes)
+
+
+class Task(nn.Module):
+    """The branches of one group of classes. Those of the box keep their hidden layers side by side, as one."""
+
+    def __init__(self, settings: CenterPoint, classes: int) -> None:
+        super().__init__()
+        shared, width = settings.head_channels, settings.branch_channels
+        sizes = {name: size for name, size in BRANCHES.items() if settings.velocity or name != "velocity"}
+        self.heat = nn.Sequential(normalised(_convolution(shared, width)), _convolution(width, classes))
+        nn.init.constant_(self.heat.get_parameter("1.bias"), -2.19)  # a probability of 0.1
+        self.hidden = normalised(_convolution(shared, width * len(sizes)))
+        self.outputs = nn.ModuleDict({name: _convolution(width, size) for name, size in sizes.items()})
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Reader]:
+        # In training, the norm's statistics need the hidden layer everywhere.
+        hidden = partial(_read, self.hidden(x)) if self.hidden[1].training else partial(self._hidden_at, x)
+        return self.heat(x), partial(self._codes_at, hidden, x.shape[2:])
+
+    def _hidden_at(self, x: Tensor, cells: Tensor) -> Tensor:
+        layer = self.hidden.state_dict(keep_vars=True)
+        rows = F.linear(_windows(partial(_read, x), x.shape[2:], cells), layer["0.weight"].flatten(1), layer["0.bias"])
+        return F.batch_norm(rows, *(layer[f"1.{name}"] for name in _NORM_FIELDS)).relu()
+
+    def _codes_at(self, hidden: Reader, shape: Sequence[int], cells: Tensor) -> Tensor:
+        weight = torch.block_diag(*(layer.get_parameter("weight").flatten(1) for layer in self.outputs.values()))
+        bias = torch.cat([layer.get_parameter("bias") for layer in self.outputs.values()])
+        return _precise(F.linear(_windows(hidden, shape, cells).to(weight.dtype), weight, bias))
+
+
+_NORM_FIELDS = "running_mean", "running_var", "weight", "bias"
+
+
+def _convolution(in_channels: int, out_channels: int) -> nn.Conv2d:
+    return nn.Conv2d(in_channels, out_channels, 3, padding=1)
+
+
+def _read(x: Tensor, cells: Tensor) -> Tensor:
+    cloud, row, column = cells.unbind(1)
+    return x.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, (cloud * x.shape[2] + row) * x.shape[3] + column)
+
+
+def _windows(read: Reader, shape: Sequence[int], cells: Tensor) -> Tensor:
+    """(N, C × 9): the 3 × 3 cells around each, zero off the map, in the order of a flattened convolution weight."""
+    steps = torch.arange(-1, 2, device=cells.device)
+    wanted = cells[:, None] + F.pad(torch.cartesian_prod(steps, steps), (1, 0))
+    cloud, row, column = wanted.unbind(2)
+    nearest = torch.stack([cloud, row.clamp(0, shape[0] - 1), column.clamp(0, shape[1] - 1)], dim=2)
+    values = read(nearest.flatten(0, 1)).unflatten(0, (len(cells), 9))
+    return (values * (nearest == wanted).all(2, keepdim=True)).mT.flatten(1)
+
+
+def _precise(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))
