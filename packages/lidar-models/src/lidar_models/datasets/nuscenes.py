@@ -5,14 +5,14 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
 from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.nuscenes_tables import NuScenesTables, Sweep
+from lidar_models.datasets.nuscenes_layout import NuScenesLayout
+from lidar_models.datasets.nuscenes_tables import Sweep
 from lidar_models.datasets.reading import check_length, decode_ids, require_labels
-from lidar_models.files.clouds import Cloud, read_cloud
+from lidar_models.files.nuscenes_results import META
 from lidar_models.files.saving import atomic
 
 # Each class's ids in the label files. The others from 0 to 31 are ignored.
@@ -35,61 +35,30 @@ RAW_IDS = {
     "vegetation": (30,),
 }
 _STAND_IN_ID = 11  # The server rejects 0, so a row that was no real return is submitted as driveable_surface.
-_META = {"use_camera": False, "use_lidar": True, "use_radar": False, "use_map": False, "use_external": False}
 
 
-class NuScenesLidarseg(Benchmark[Sweep]):
-    """The official tree with `lidarseg` unpacked into it. Scans may be missing, except from the test split."""
+class NuScenesLidarseg(NuScenesLayout, Benchmark[Sweep]):
+    """The official tree with `lidarseg` unpacked into it."""
 
     classes = tuple(RAW_IDS)
     label_ids = tuple(range(1, len(RAW_IDS) + 1))
     absent_iou = None
 
-    def __init__(self, root: Path) -> None:
-        self.tables = NuScenesTables(root)
-
-    def frames(self, split: str) -> Sequence[Sweep]:
-        listed = self.tables.key_frames(split)
-        present = [frame for frame in listed if frame.path.exists()]
-        if len(present) < len(listed) and (not present or split.lower() == "test"):
-            example = next(frame.path for frame in listed if not frame.path.exists())
-            missing = len(listed) - len(present)
-            raise FileNotFoundError(f"{missing} of the {len(listed)} {split} scans are missing, such as {example}")
-        return present
-
     def scans(self, split: str) -> Sequence[Scan]:
         require_labels([self._label_file(frame) for frame in self.frames(split)], split)
         return super().scans(split)
 
-    def cloud(self, frame: Sweep) -> Cloud:
-        return read_cloud(frame.path)
-
     def labels(self, frame: Sweep, points: int | None = None) -> np.ndarray:
         return _read_ids(self._label_file(frame), list(RAW_IDS.values()), range(32), points)
-
-    def pose(self, frame: Sweep) -> np.ndarray:
-        return self.tables.pose(frame)
 
     def earlier(self, frame: Sweep, count: int) -> Sequence[Sweep]:
         key_frames = (sweep for sweep in self.tables.before(frame) if sweep.is_key_frame and sweep.path.exists())
         return list(islice(key_frames, count))
 
-    @classmethod
-    def locate(cls, path: Path) -> tuple[Self, Sweep] | None:
-        path = path.absolute()
-        if path.parent.name != "LIDAR_TOP":
-            return None
-        try:
-            dataset = cls(path.parent.parent.parent)
-        except FileNotFoundError:
-            return None
-        frame = dataset.tables.find(path)
-        return None if frame is None else (dataset, frame)
-
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Sweep, np.ndarray]]) -> None:
         name, ids = self._kit_name(split), np.array([*self.label_ids, _STAND_IN_ID], np.uint8)
         with atomic(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            archive.writestr(f"{name}/submission.json", json.dumps({"meta": _META}))
+            archive.writestr(f"{name}/submission.json", json.dumps({"meta": META}))
             for frame, labels in predictions:
                 archive.writestr(f"lidarseg/{name}/{frame.token}_lidarseg.bin", ids[labels].tobytes())
 

@@ -17,7 +17,7 @@ from lidar_models.files.saving import atomic
 
 TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
 CACHED_FROM_BYTES = 2**26  # smaller tables are parsed in under a second
-_INDEX_FORMAT = 1
+_INDEX_FORMAT = 1  # goes up when the rows of any cached index change
 
 
 def read_table(folder: Path, name: str, pick: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
@@ -39,19 +39,24 @@ def load_index(folder: Path) -> np.ndarray:
     The fields are token, sample_token, file and scene (bytes), timestamp, is_key_frame, prev (a row, or -1), and the
     poses ego (to global) and mount (sensor to ego), each as x, y, z and a quaternion w, x, y, z.
     """
-    stats = [(folder / f"{name}.json").stat() for name in TABLES]
-    return _load(folder.resolve(), tuple((stat.st_size, stat.st_mtime_ns) for stat in stats))
+    return cached_rows(folder, TABLES, _build)
 
 
-@lru_cache(maxsize=3)
-def _load(folder: Path, stamps: tuple[tuple[int, int], ...]) -> np.ndarray:
-    if sum(size for size, _ in stamps) < CACHED_FROM_BYTES:
-        return _build(folder)
+def cached_rows(folder: Path, tables: tuple[str, ...], build: Callable[[Path], np.ndarray]) -> np.ndarray:
+    """`build(folder)`, kept in memory, and on disk if the tables that it reads are large, until one of them changes."""
+    stats = {name: (folder / f"{name}.json").stat() for name in tables}
+    return _load(folder.resolve(), tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()), build)
+
+
+@lru_cache(maxsize=6)
+def _load(folder: Path, stamps: tuple[tuple[str, int, int], ...], build: Callable[[Path], np.ndarray]) -> np.ndarray:
+    if sum(size for _, size, _ in stamps) < CACHED_FROM_BYTES:
+        return build(folder)
     key = sha256(repr((_INDEX_FORMAT, str(folder), stamps)).encode()).hexdigest()[:32]
     cached = user_cache_path("lidar-models") / f"nuscenes-{key}.npy"
     with suppress(OSError, ValueError, EOFError):  # absent or damaged
         return np.asarray(np.lib.format.open_memmap(cached, mode="r"))
-    index = _build(folder)
+    index = build(folder)
     with suppress(OSError):  # a read-only or full disk costs only time
         _save(index, cached)
     return index
