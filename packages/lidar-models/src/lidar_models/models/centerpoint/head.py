@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -52,37 +52,41 @@ class Task(nn.Module):
         hidden = partial(_read, self.hidden(x)) if self.hidden[1].training else partial(self._hidden_at, x)
         return self.heat(x), partial(self._codes_at, hidden, x.shape[2:])
 
-    def _hidden_at(self, x: Tensor, cells: Tensor) -> Tensor:
-        layer = self.hidden.state_dict(keep_vars=True)
-        rows = F.linear(_windows(partial(_read, x), x.shape[2:], cells), layer["0.weight"].flatten(1), layer["0.bias"])
-        return F.batch_norm(rows, *(layer[f"1.{name}"] for name in _NORM_FIELDS)).relu()
-
-    def _codes_at(self, hidden: Reader, shape: Sequence[int], cells: Tensor) -> Tensor:
+    def _codes_at(self, hidden: Callable[[Tensor], Tensor], shape: Sequence[int], cells: Tensor) -> Tensor:
         weight = torch.block_diag(*(layer.get_parameter("weight").flatten(1) for layer in self.outputs.values()))
         bias = torch.cat([layer.get_parameter("bias") for layer in self.outputs.values()])
-        return _precise(F.linear(_windows(hidden, shape, cells).to(weight.dtype), weight, bias))
+        places = (cells[:, 0] * shape[0] + cells[:, 1]) * shape[1] + cells[:, 2]
+        return _precise(_convolve_at(hidden, shape, places, weight, bias))
 
-
-_NORM_FIELDS = "running_mean", "running_var", "weight", "bias"
+    def _hidden_at(self, x: Tensor, places: Tensor) -> Tensor:
+        convolution, norm = self.hidden[0], cast(nn.BatchNorm2d, self.hidden[1])
+        places, repeats = places.unique(return_inverse=True)  # candidates come in clusters
+        weight, bias = convolution.get_parameter("weight"), convolution.get_parameter("bias")
+        rows = _convolve_at(partial(_read, x), x.shape[2:], places, weight, bias)
+        rows = F.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
+        return rows.relu_().index_select(0, repeats)
 
 
 def _convolution(in_channels: int, out_channels: int) -> nn.Conv2d:
     return nn.Conv2d(in_channels, out_channels, 3, padding=1)
 
 
-def _read(x: Tensor, cells: Tensor) -> Tensor:
-    cloud, row, column = cells.unbind(1)
-    return x.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, (cloud * x.shape[2] + row) * x.shape[3] + column)
+def _read(x: Tensor, places: Tensor) -> Tensor:
+    """The channels at some places, which count through the clouds, rows and columns of a map."""
+    return x.permute(0, 2, 3, 1).flatten(0, 2).index_select(0, places)
 
 
-def _windows(read: Reader, shape: Sequence[int], cells: Tensor) -> Tensor:
-    """(N, C × 9): the 3 × 3 cells around each, zero off the map, in the order of a flattened convolution weight."""
-    steps = torch.arange(-1, 2, device=cells.device)
-    wanted = cells[:, None] + F.pad(torch.cartesian_prod(steps, steps), (1, 0))
-    cloud, row, column = wanted.unbind(2)
-    nearest = torch.stack([cloud, row.clamp(0, shape[0] - 1), column.clamp(0, shape[1] - 1)], dim=2)
-    values = read(nearest.flatten(0, 1)).unflatten(0, (len(cells), 9))
-    return (values * (nearest == wanted).all(2, keepdim=True)).mT.flatten(1)
+def _convolve_at(
+    read: Callable[[Tensor], Tensor], shape: Sequence[int], places: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    """A padded 3 × 3 convolution at some places of the map that `read` gives."""
+    (rows, columns), places, taps = shape, places[:, None], torch.arange(9, device=places.device)
+    down, across = taps // 3 - 1, taps % 3 - 1
+    row, column = places // columns % rows + down, places % columns + across
+    on_map = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
+    windows = read((places + (down * columns + across) * on_map).flatten()) * on_map.view(-1, 1)
+    weight = weight.reshape(len(weight), -1, 9).mT.flatten(1)
+    return F.linear(windows.view(len(places), weight.shape[1]).to(weight.dtype), weight, bias)
 
 
 def _precise(values: Tensor) -> Tensor:
