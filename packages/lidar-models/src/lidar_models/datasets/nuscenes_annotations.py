@@ -53,7 +53,7 @@ def _build(folder: Path) -> np.ndarray:
     def pick(row: dict[str, Any]) -> tuple | None:
         if (label := labels.get(row["instance_token"])) is None:
             return None
-        attribute = attributes.get(next(iter(row["attribute_tokens"]), None), 0)
+        attribute = attributes.get(next(iter(row["attribute_tokens"]), ""), 0)
         empty = row["num_lidar_pts"] + row["num_radar_pts"] == 0
         box = tuple(row["translation"]), tuple(row["size"]), tuple(row["rotation"]), 0, 0, label, attribute, empty
         return row["sample_token"], row["prev"], row["next"], box

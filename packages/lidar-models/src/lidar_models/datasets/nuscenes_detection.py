@@ -57,8 +57,8 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
         """Without the returns from the vehicle itself, which would leave a trail."""
         cloud = self.cloud(frame)
         rows = np.flatnonzero((np.abs(cloud.xyz[:, 0]) >= 1) | (np.abs(cloud.xyz[:, 1]) >= 1))
-        columns = {"xyz": cloud.xyz, "intensity": cloud.intensity, "rings": cloud.rings}
-        return replace(cloud, **{name: column[rows] for name, column in columns.items() if column is not None})
+        intensity, rings = (None if column is None else column[rows] for column in (cloud.intensity, cloud.rings))
+        return replace(cloud, xyz=cloud.xyz[rows], intensity=intensity, rings=rings)
 
     def earlier(self, frame: Sweep, count: int) -> list[Sweep]:
         recent = takewhile(lambda sweep: frame.timestamp - sweep.timestamp <= OLDEST_SWEEP, self.tables.before(frame))

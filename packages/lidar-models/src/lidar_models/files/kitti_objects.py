@@ -37,9 +37,9 @@ class KittiObjects:
         return KittiObjects(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
-def read_objects(paths: Iterable[Path], *, scored: bool = False) -> KittiObjects:
-    """Label files, or if `scored`, result files."""
-    return parse_objects(((path, _read_text(path)) for path in paths), scored=scored)
+def read_objects(paths: Iterable[Path | None], *, scored: bool = False) -> KittiObjects:
+    """Label files, or if `scored`, result files. None stands for an empty one."""
+    return parse_objects(((path, _read_text(path) if path else "") for path in paths), scored=scored)
 
 
 def parse_objects(texts: Iterable[tuple[object, str]], *, scored: bool = False) -> KittiObjects:
@@ -79,10 +79,6 @@ def _check_lines(source: object, lines: list[str], scored: bool) -> None:
         try:
             _columns([line] if line.strip() else [], scored)
         except ValueError:
-            wanted = (
-                "a result's type and 15 finite numbers, the last its score"
-                if scored
-                else ("a label's type and 14 finite numbers")
-            )
+            wanted = "a type, 14 finite numbers and a score" if scored else "a type and 14 finite numbers"
             found = f"{len(line.split())} fields: {line.strip()[:200]!r}"
             raise ValueError(f"{source}, line {number}: expected {wanted}, but got {found}") from None

@@ -1,12 +1,15 @@
 """KITTI's average precision at 40 recalls, as its development kit computes it."""
 
 from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from lidar_models.files.kitti_objects import KittiObjects
+from lidar_models.datasets.kitti_results import pair_files
+from lidar_models.files.kitti_objects import KittiObjects, read_objects
 from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
 from rangeview import box_iou_3d, box_iou_bev
 
@@ -27,6 +30,14 @@ class Pairs(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Pairs":
         return Pairs(self.label[rows], self.result[rows], self.overlap[rows])
+
+
+def score_folders(
+    label_dir: str | PathLike, result_dir: str | PathLike, *, missing: str | None = None
+) -> dict[str, float]:
+    """`average_precisions` of result files from any program, over the frames that `pair_files` chooses."""
+    labels, results = pair_files(Path(label_dir), Path(result_dir), missing)
+    return average_precisions(read_objects(labels), read_objects(results, scored=True))
 
 
 def average_precisions(labels: KittiObjects, results: KittiObjects) -> dict[str, float]:
@@ -94,7 +105,7 @@ def _curves(
         matches = offered[match_greedily(label[offered], result[offered])]
         hits = matches[is_hit[matches]]
         false = np.count_nonzero(penalised_scores >= threshold) - np.count_nonzero(is_penalised[matches])
-        curves[:, slot] = np.divide([len(hits), similarities[hits].sum()], max(len(hits) + false, 1))
+        curves[:, slot] = np.array([len(hits), similarities[hits].sum()]) / max(len(hits) + int(false), 1)
     return np.maximum.accumulate(curves[:, ::-1], axis=1)[:, ::-1]
 
 
@@ -104,7 +115,7 @@ def _thresholds(scores: np.ndarray, labels: int) -> list[float]:
     thresholds, start, target = [], 0, 0.0
     while start < len(falling):
         next_is_nearer = recalls[start + 1 :] - target < target - recalls[start:-1]
-        start += np.count_nonzero(next_is_nearer)
+        start += int(np.count_nonzero(next_is_nearer))
         thresholds.append(falling[start])
         start, target = start + 1, target + 1 / RECALLS
     return thresholds

@@ -23,7 +23,7 @@ class _Rows:
     """The boxes of all frames, in one array."""
 
     def __init__(self, boxes: Sequence[np.ndarray]) -> None:
-        self.boxes = np.concatenate(boxes, dtype=BOX)
+        self.boxes = np.concatenate([frame.view(f"V{BOX.itemsize}") for frame in boxes]).view(BOX)  # as bytes: quicker
         self.frames = np.repeat(np.arange(len(boxes)), [len(frame) for frame in boxes])
         self.labels = self.boxes["label"].copy()  # contiguous, since every class reads it
 
@@ -44,8 +44,8 @@ def detection_scores(
     racks = truth.of_class(BICYCLE_RACK)
     precisions, errors = {}, {}
     for label, name in enumerate(CLASSES):
-        sides = (_scored(name, *side.of_class(label), egos, racks) for side in (truth, found))
-        precisions[name], errors[name] = _score_class(name, *(part for side in sides for part in side))
+        wanted, offered = (_scored(name, *side.of_class(label), egos, racks) for side in (truth, found))
+        precisions[name], errors[name] = _score_class(name, *wanted, *offered)
     mean_precision = np.mean(list(precisions.values()))
     mean_errors = {
         key: np.mean([errors[name][key] for name in CLASSES if key not in UNDEFINED_ERRORS.get(name, ())])
@@ -76,17 +76,17 @@ def _score_class(
 ) -> tuple[float, dict[str, float]]:
     """The AP, averaged over `DISTANCES`, and the errors."""
     ranking = np.argsort(detections["score"], kind="stable")[::-1]  # of equal scores, the later comes first
-    scores, centers = detections["score"][ranking], detections["translation"][ranking, :2]
-    label_centers = labels["translation"][:, :2]
-    rank, label = touching_pairs(
-        frames[ranking], squares(centers, 0), label_frames, squares(label_centers, max(DISTANCES))
-    )
-    gaps = _lengths(centers[rank] - label_centers[label])
-    nearest_first = np.lexsort((gaps, rank))
+    scores, ranks = detections["score"][ranking], np.empty_like(ranking)
+    ranks[ranking] = np.arange(len(ranking))
+    centers, label_centers = detections["translation"][:, :2].copy(), labels["translation"][:, :2].copy()
+    row, label = touching_pairs(frames, squares(centers, 0), label_frames, squares(label_centers, max(DISTANCES)))
+    gaps = _lengths(centers[row] - label_centers[label])
+    by_rank = np.lexsort((gaps, ranks[row]))  # each detection in turn takes the nearest free label
+    rank, label, gaps = ranks[row[by_rank]], label[by_rank], gaps[by_rank]
 
     precisions, errors = np.zeros((len(DISTANCES), len(RECALLS))), dict.fromkeys(ERRORS, 1.0)
     for precision, distance in zip(precisions, DISTANCES, strict=True):
-        pairs = nearest_first[gaps[nearest_first] < distance]
+        pairs = np.flatnonzero(gaps < distance)
         matches = pairs[match_greedily(rank[pairs], label[pairs])]
         if not len(matches):
             continue
