@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from serialize_pc._bits import decode_cell, hilbert_level, interleave
-from serialize_pc._launch import helper, share, thread_count, thread_pool, threaded
+from serialize_pc._launch import helper, serial, share, thread_count, threaded
+from serialize_pc._team import for_each
 
 CHUNK = 1024  # cells that go through the levels together, in narrow lanes
 ROWS_PER_THREAD = 20_000  # fewer do not repay waking one
@@ -27,27 +28,32 @@ def decode(codes: Any, depth: int, curve: int) -> np.ndarray:
 
 def rank(codes: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's stable order, and its inverse. NumPy's plain sort is vectorised, so row numbers ride in the keys."""
-    order, inverse = np.empty_like(codes), np.empty_like(codes)
-    rows, row_bits = np.arange(codes.shape[1]), codes.shape[1].bit_length()
+    order, inverse, row_bits = np.empty_like(codes), np.empty_like(codes), codes.shape[1].bit_length()
 
-    def sort(curves: np.ndarray) -> None:
-        for curve in curves:
-            keys, tags, tagged = codes[curve], rows, order[curve]
-            if bits + row_bits > 63:  # make room, by putting the codes' ranks in their place
-                tags = keys.argsort()
-                keys = np.cumsum(np.diff(keys[tags], prepend=0) != 0)
-            np.left_shift(keys, row_bits, out=tagged)
-            tagged |= tags
-            tagged.sort()
-            tagged &= 2**row_bits - 1
-            inverse[curve][tagged] = rows
+    def sort(curve: int) -> None:
+        keys, tags = codes[curve], order[curve, :0]
+        if bits + row_bits > 63:  # make room, by putting the codes' ranks in their place
+            tags = keys.argsort()
+            keys = np.cumsum(np.diff(keys[tags], prepend=0) != 0)
+        _tag(order[curve], keys, tags, row_bits)
+        order[curve].sort()
+        _untag(order[curve], inverse[curve], row_bits)
 
-    mine, *others = np.array_split(np.arange(len(codes)), min(len(codes), _parts(len(rows))))
-    pending = [thread_pool().submit(sort, curves) for curves in others]
-    sort(mine)
-    for future in pending:
-        future.result()
+    for_each(sort, len(codes), _parts(codes.shape[1]))
     return order, inverse
+
+
+@serial
+def _tag(out: Any, keys: Any, tags: Any, row_bits: int) -> None:
+    for row in range(len(out)):
+        out[row] = keys[row] << row_bits | (tags[row] if len(tags) else row)
+
+
+@serial
+def _untag(order: Any, inverse: Any, row_bits: int) -> None:
+    for place in range(len(order)):
+        row = order[place] & (1 << row_bits) - 1
+        order[place], inverse[np.uint64(row)] = row, place
 
 
 def _parts(rows: int) -> int:
