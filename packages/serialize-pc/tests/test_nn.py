@@ -52,6 +52,30 @@ def test_attention_equals_the_masked_form(device, monkeypatch, counts, size, ind
     assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(("width", "size", "spread"), [(16, 128, 1), (5, 100, 1), (80, 70, 1), (16, 1024, 12)])
+def test_the_cpu_kernel_across_tiles_and_with_huge_scores(width, size, spread):
+    level, qkv = random_level([333, 65], "cpu"), (spread * torch.randn(398, 3, 3, width)).requires_grad_()
+    ours = serialized_attention(qkv, level, patch_size=size)
+    exact, plain = (masked_attention(values, level, size, 0, None) for values in (qkv.double(), qkv))
+    grad = torch.randn_like(ours)
+    results = [(out, *torch.autograd.grad(out, qkv, grad.to(out))) for out in (ours, plain, exact)]
+    for mine, torchs, truth in zip(*results, strict=True):
+        assert (mine - truth).abs().max() < 8 * (torchs - truth).abs().max()
+
+
+def test_a_nan_stays_within_its_patch():
+    level, qkv = Level.of(torch.zeros(300, 3, dtype=torch.int64)), torch.randn(300, 3, 2, 16)
+    qkv[99, 1, 0, 0] = torch.nan
+    assert serialized_attention(qkv, level, patch_size=100).isnan().nonzero().amax(0).tolist() == [99, 15]
+
+
+def test_headroom_deepens_only_the_clouds_that_need_it(device):
+    cells = torch.tensor([[7, 0, 1], [1, 2, 3], [6, 0, 1], [1, 2, 3]], device=device)
+    codes = serialize(cells, batch=torch.tensor([0, 0, 1, 1], device=device), headroom=1).codes
+    assert_close(codes[:, :2], serialize(cells[:2], depth=4).codes)
+    assert_close(codes[:, 2:] - 2**12, serialize(cells[2:], depth=3).codes)
+
+
 @pytest.mark.parametrize("rpe", [False, True])
 def test_training_keeps_no_attention_matrices(rpe):
     level, saved = random_level([2000], "cpu"), []

@@ -28,7 +28,7 @@ class Serialization(NamedTuple):
     depth: int  # the greatest of the clouds'; a code's batch index starts at bit 3 * depth
 
 
-def _untraced(function: Function) -> Function:
+def untraced(function: Function) -> Function:
     """Keeps `torch.compile` out, as results depend on checks of the data. It is at work only once imported."""
     disabled = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
 
@@ -39,7 +39,7 @@ def _untraced(function: Function) -> Function:
     return cast(Function, call)
 
 
-@_untraced
+@untraced
 def encode(coords: Any, *, order: str = "hilbert", depth: int, batch: Any = None) -> Any:
     """The int64 codes (N,) of cells (N, 3) from 0 to 2**depth - 1, with the `batch` index above bit 3 * depth.
 
@@ -50,7 +50,7 @@ def encode(coords: Any, *, order: str = "hilbert", depth: int, batch: Any = None
     return _encode(coords, batch, clouds, batch[:0], depth, [order])[0]
 
 
-@_untraced
+@untraced
 def decode(codes: Any, *, order: str = "hilbert", depth: int) -> Any:
     """The cells (N, 3) of codes (N,). Their batch index is `codes >> 3 * depth`.
 
@@ -63,14 +63,14 @@ def decode(codes: Any, *, order: str = "hilbert", depth: int) -> Any:
     return _backend(codes).decode(codes, _checked_depth(depth, 1), _curve(order))
 
 
-@_untraced
+@untraced
 def serialize(
-    coords: Any, *, batch: Any = None, depth: int | None = None, orders: Sequence[str] = ORDERS
+    coords: Any, *, batch: Any = None, depth: int | None = None, orders: Sequence[str] = ORDERS, headroom: int = 0
 ) -> Serialization:
     """Encode and sort cells (N, 3) in each of `orders`.
 
-    Without a `depth`, each cloud takes the bit length of its own largest coordinate. The Hilbert curve turns with the
-    depth, so only then is a cloud's order independent of its batch mates.
+    Without a `depth`, each cloud takes the bit length of its own largest coordinate plus `headroom`. The Hilbert curve
+    turns with the depth, so only then is a cloud's order independent of its batch mates.
 
     >>> serialize([[1, 0, 0], [0, 1, 0]]).order.tolist()
     [[1, 0], [0, 1], [1, 0], [0, 1]]
@@ -78,8 +78,8 @@ def serialize(
     coords, batch, clouds = _checked_cells(coords, batch)
     depths = batch[:0]
     if depth is None:
-        depth = max(int(coords.max()), 0).bit_length() if len(coords) else 0
-        depths = _cloud_depths(coords, batch, clouds, depth) if clouds > 1 else depths
+        depth = max(int(coords.max()) + headroom, 0).bit_length() if len(coords) else 0
+        depths = _cloud_depths(coords, batch, clouds, depth, headroom) if clouds > 1 else depths
     codes = _encode(coords, batch, clouds, depths, depth, orders)
     order, inverse = _backend(coords).rank(codes, 3 * depth + (clouds - 1).bit_length())
     return Serialization(codes, order, inverse, int(depth))
@@ -97,14 +97,14 @@ def _encode(coords: Any, batch: Any, clouds: int, depths: Any, depth: int, order
     return codes
 
 
-def _cloud_depths(coords: Any, batch: Any, clouds: int, depth: int) -> Any:
+def _cloud_depths(coords: Any, batch: Any, clouds: int, depth: int, headroom: int) -> Any:
     """For each point, the depth of its cloud."""
-    bits = coords[:, 0] | coords[:, 1] | coords[:, 2]
-    if is_tensor(bits):
-        largest = batch.new_zeros(clouds).scatter_reduce_(0, batch, bits.long(), "amax")
+    if is_tensor(coords):
+        largest = batch.new_zeros(clouds).scatter_reduce_(0, batch, coords.amax(1).long(), "amax")
     else:
-        np.maximum.at(largest := np.zeros(clouds, np.int64), batch, bits.astype(np.int64, copy=False))
-    return sum((largest >> level > 0 for level in range(depth)), largest * 0)[batch]
+        furthest = functools.reduce(np.maximum, coords.T).astype(np.int64, copy=False)
+        np.maximum.at(largest := np.zeros(clouds, np.int64), batch, furthest)
+    return sum(((largest + headroom) >> level > 0 for level in range(depth)), largest * 0)[batch]
 
 
 def _checked_cells(coords: Any, batch: Any) -> tuple[Any, Any, int]:

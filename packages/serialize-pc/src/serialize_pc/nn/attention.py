@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from serialize_pc import _tensors
+from serialize_pc.nn._cpu_attention import cpu_attention
 from serialize_pc.nn.level import Level
 
 MATRIX_ELEMENTS = 2**22  # where attention matrices have to exist, about this many elements do at once
@@ -26,6 +28,8 @@ def serialized_attention(
         return qkv[:, 2].flatten(1) + (0 if position_table is None else position_table.sum().to(qkv.dtype))
     _, order, inverse, _ = level.serialization
     patches, curve = level.patches(patch_size), order_index % len(order)
+    if _tensors.backend_name(qkv) == "cpu" and position_table is None and qkv.dtype != torch.float64:
+        return cpu_attention(qkv, order[curve], patches.spans, patch_size)
     rows = order[curve, patches.positions]
 
     # torch's fused kernels never form the matrices; any other path gets a few patches at a time.
@@ -58,16 +62,20 @@ def _attend(qkv: Tensor, cells: Tensor | None, table: Tensor | None) -> Tensor:
 
 
 class SerializedAttention(nn.Module):
-    """Multi-head attention within patches, from rows (N, C) to rows (N, C). `rpe` adds the relative position bias."""
+    """Multi-head attention within patches, from rows (N, C) to rows (N, C). `rpe` adds the relative position bias.
+
+    `linear` is the class of the two projections.
+    """
 
     def __init__(
-        self, channels: int, heads: int, *, patch_size: int = 1024, order_index: int = 0, rpe: bool = False
-    ) -> None:
+        self, channels: int, heads: int, *, patch_size: int = 1024, order_index: int = 0, rpe: bool = False,
+        linear: type[nn.Linear] = nn.Linear,
+    ) -> None:  # fmt: skip
         super().__init__()
         if heads < 1 or channels % heads:
             raise ValueError(f"heads must divide the {channels} channels, but got {heads}")
         self.heads, self.patch_size, self.order_index = heads, patch_size, order_index
-        self.qkv, self.proj = nn.Linear(channels, 3 * channels), nn.Linear(channels, channels)
+        self.qkv, self.proj = linear(channels, 3 * channels), linear(channels, channels)
         bound = int((4 * patch_size) ** (1 / 3) * 2)  # 31 at 1024, not 32: the authors' tables follow this rounding
         self.position_table = nn.Parameter(0.02 * torch.randn(3 * (2 * bound + 1), heads)) if rpe else None
 

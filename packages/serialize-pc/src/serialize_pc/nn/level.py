@@ -17,6 +17,7 @@ class Patches(NamedTuple):
     positions: Tensor  # (slots,) the position that fills each slot
     slots: Tensor  # (N,) the slot whose result each position keeps
     runs: list[tuple[int, int]]  # the number and size of the patches in each run of equal ones
+    spans: Tensor  # (full patches, 2) on the CPU: each one's first position and end, with the tail that borrows from it
 
 
 def partition(counts: Sequence[int], patch_size: int, *, device: torch.device | str = "cpu") -> Patches:
@@ -29,6 +30,7 @@ def partition(counts: Sequence[int], patch_size: int, *, device: torch.device | 
         raise ValueError(f"patch_size must be at least 1, but is {patch_size}")
     positions, slots = [torch.arange(0, device=device)], [torch.arange(0, device=device)]
     runs: list[tuple[int, int]] = []
+    spans: list[tuple[int, int]] = []
     first_position = first_slot = 0
     for count in filter(None, counts):
         size = min(count, patch_size)
@@ -36,9 +38,11 @@ def partition(counts: Sequence[int], patch_size: int, *, device: torch.device | 
         places = torch.arange(patches * size, device=device)
         positions.append(first_position + torch.where(places < count, places, places - size))
         slots.append(first_slot + places[:count])
+        starts = range(first_position, first_position + count - size + 1, size)
+        spans += zip(starts, [*starts[1:], first_position + count], strict=True)
         first_position, first_slot = first_position + count, first_slot + patches * size
         runs.append((patches + runs.pop()[0] if runs and runs[-1][1] == size else patches, size))
-    return Patches(torch.cat(positions), torch.cat(slots), runs)
+    return Patches(torch.cat(positions), torch.cat(slots), runs, torch.tensor(spans, device="cpu"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +56,11 @@ class Level:
 
     @staticmethod
     def of(
-        cells: Tensor, batch: Tensor | None = None, *, depth: int | None = None, orders: Sequence[str] = ORDERS
-    ) -> "Level":
+        cells: Tensor, batch: Tensor | None = None, *, depth: int | None = None, orders: Sequence[str] = ORDERS,
+        headroom: int = 0,
+    ) -> "Level":  # fmt: skip
         """Serialize cells of 0 or more; see `serialize`."""
-        serialization = serialize(cells, batch=batch, depth=depth, orders=orders)
+        serialization = serialize(cells, batch=batch, depth=depth, orders=orders, headroom=headroom)
         return Level(
             cells.long(), torch.zeros_like(serialization.codes[0]) if batch is None else batch.long(), serialization
         )

@@ -10,9 +10,11 @@ from serialize_pc.nn.level import Level
 class SerializedPooling(nn.Module):
     """Linear, the maximum over each 2³ group of cells, batch norm and GELU. Only training shuffles the new orders."""
 
-    def __init__(self, in_channels: int, out_channels: int, *, shuffle_orders: bool = True) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, *, shuffle_orders: bool = True, linear: type[nn.Linear] = nn.Linear
+    ) -> None:
         super().__init__()
-        self.proj, self.norm = nn.Linear(in_channels, out_channels), _batch_norm(out_channels)
+        self.proj, self.norm = linear(in_channels, out_channels), _batch_norm(out_channels)
         self.shuffle_orders = shuffle_orders
 
     def forward(
@@ -29,10 +31,12 @@ class SerializedPooling(nn.Module):
 class SerializedUnpooling(nn.Module):
     """Projects the coarse and the skipped features, each with batch norm and GELU, and adds parents to children."""
 
-    def __init__(self, in_channels: int, skip_channels: int, out_channels: int) -> None:
+    def __init__(
+        self, in_channels: int, skip_channels: int, out_channels: int, *, linear: type[nn.Linear] = nn.Linear
+    ) -> None:
         super().__init__()
-        self.proj, self.norm = nn.Linear(in_channels, out_channels), _batch_norm(out_channels)
-        self.skip_proj, self.skip_norm = nn.Linear(skip_channels, out_channels), _batch_norm(out_channels)
+        self.proj, self.norm = linear(in_channels, out_channels), _batch_norm(out_channels)
+        self.skip_proj, self.skip_norm = linear(skip_channels, out_channels), _batch_norm(out_channels)
 
     def forward(self, coarse: Tensor, skip: Tensor, parents: Tensor) -> tuple[Tensor, Tensor]:
         """The sum, and the projected skip alone, which is what the paper's next convolution reads."""
