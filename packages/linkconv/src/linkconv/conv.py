@@ -23,7 +23,9 @@ def submanifold_conv3d(
     """
     window = Window.centred(_kernel_size(x, weight, bias), dilation)
     plain_product = window.taps == 1 and not weight.is_cpu  # on the CPU, the sparse kernel beats torch's matmul
-    return x.with_features(_convolve(x, weight, bias, None if plain_product else x._grid.submanifold_map(window)))
+    return x.with_features(
+        _convolve(x.features, weight, bias, None if plain_product else x._grid.submanifold_map(window))
+    )
 
 
 def sparse_conv3d(
@@ -41,7 +43,9 @@ def sparse_conv3d(
     """
     window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
     grid, neighbours = x._grid.derive(window, False)
-    return SparseTensor._on_grid(_convolve(x, weight, bias, neighbours), grid, (*x._ancestry, (x._grid, window)))
+    return SparseTensor._on_grid(
+        _convolve(x.features, weight, bias, neighbours), grid, (*x._ancestry, (x._grid, window))
+    )
 
 
 def sparse_conv_transpose3d(
@@ -59,9 +63,9 @@ def sparse_conv_transpose3d(
     window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
     if onto is not None:
         check_same_device(x=x.coords, onto=onto.coords)
-        return onto.with_features(_convolve(x, weight, bias, onto._grid.map_from_coarse(x._grid, window)))
+        return onto.with_features(_convolve(x.features, weight, bias, onto._grid.map_from_coarse(x._grid, window)))
     grid, neighbours = x._grid.derive(window, True, triple(output_padding, "output_padding", least=0))
-    return SparseTensor._on_grid(_convolve(x, weight, bias, neighbours), grid)
+    return SparseTensor._on_grid(_convolve(x.features, weight, bias, neighbours), grid)
 
 
 def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None = None) -> SparseTensor:
@@ -72,7 +76,7 @@ def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None =
     kernel = _kernel_size(x, weight, bias)
     if kernel != window.kernel:
         raise ValueError(f"the convolution to undo has kernel size {window.kernel}, but this one has {kernel}")
-    features = _convolve(x, weight, bias, grid.map_from_coarse(x._grid, window))
+    features = _convolve(x.features, weight, bias, grid.map_from_coarse(x._grid, window))
     return SparseTensor._on_grid(features, grid, x._ancestry[:-1])
 
 
@@ -82,6 +86,15 @@ def upsample(x: SparseTensor, onto: SparseTensor, *, stride: Size = 2) -> Sparse
     parents = onto._grid.map_from_coarse(x._grid, Window.checked(stride, stride, 0, 1)).table.amax(0)
     padded = torch.nn.functional.pad(x.features, (0, 0, 1, 0))
     return onto.with_features(torch.nn.functional.embedding(parents + 1, padded))
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear`. Many float32 rows on the CPU take the convolution's kernel, which is faster."""
+    ordinary = rows.ndim == 2 and rows.dtype == weight.dtype == torch.float32 and rows.shape[1:] == weight.shape[1:]
+    if torch.compiler.is_compiling() or not (ordinary and rows.is_cpu and weight.is_cpu and len(rows) >= 1024):
+        return torch.nn.functional.linear(rows, weight, bias)
+    itself = torch.arange(len(rows), dtype=torch.int32, device="cpu")[None]
+    return _convolve(rows, weight.T[None, None, None], bias, Map(itself, None))
 
 
 def _kernel_size(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
@@ -94,16 +107,16 @@ def _kernel_size(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> tuple[
     return tuple(weight.shape[:3])
 
 
-def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, neighbours: Map | None) -> Tensor:
+def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Map | None) -> Tensor:
     """Settle the type as autocast would, then run. Without a map, each row reads only itself."""
-    dtype = torch.promote_types(x.features.dtype, weight.dtype)
+    dtype = torch.promote_types(features.dtype, weight.dtype)
     if not dtype.is_floating_point:
         raise TypeError(f"weight must hold floats, but its type is {weight.dtype}")
     if dtype != torch.float64 and torch.is_autocast_enabled(weight.device.type):
         dtype = torch.get_autocast_dtype(weight.device.type)
-    features, weight = x.features.to(dtype), weight.flatten(0, 2).to(dtype)
+    features, weight = features.to(dtype), weight.flatten(0, 2).to(dtype)
     out = features @ weight[0] if neighbours is None else convolve(features, weight, *neighbours, False)
-    return out if bias is None else out + bias.to(dtype)
+    return out if bias is None else out.add_(bias.to(dtype))
 
 
 @op(

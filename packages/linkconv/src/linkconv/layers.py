@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from linkconv._dispatch import backend_name
 from linkconv._window import Size, Window
-from linkconv.conv import sparse_conv3d, sparse_conv_transpose3d, sparse_inverse_conv3d, submanifold_conv3d
+from linkconv.conv import linear, sparse_conv3d, sparse_conv_transpose3d, sparse_inverse_conv3d, submanifold_conv3d
 from linkconv.tensor import SparseTensor, check_same_cells
 
 
@@ -130,6 +130,13 @@ class Pointwise(nn.Sequential):
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         return x.with_features(super().forward(x.features))
+
+
+class RowLinear(nn.Linear):
+    """`nn.Linear`, with the same weights, for plain rows (N, C). On the CPU it runs on the convolution's kernel."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
 
 
 class LayerNorm(nn.LayerNorm):
