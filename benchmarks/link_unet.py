@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import linkconv
 from benchmarks.harness import Bench, Row, check_agreement
-from benchmarks.peers import SPCONV_NAME, plain_link, spconv, spconv_grid, spconv_layer
+from benchmarks.peers import SPCONV_NAME, plain_link, spconv, spconv_grid, spconv_layer, voxelize_plainly
 from lidar_models import create_model, load_recipe
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.models.voxels import nearest_cells
@@ -22,7 +22,7 @@ def run(bench: Bench) -> Iterator[Row]:
         check_agreement(ours, theirs, 1e-2 if bench.on_gpu else 1e-4)
     yield bench.versus("LinK UNet, inference", ours, peers, None if bench.on_gpu else 2.5)
 
-    optimizer = load_recipe("link-semantickitti").optimizer.build(model.train().parameters())
+    optimizer = load_recipe("link-semantickitti").optimizer.build(model.train())
     labels = (bench.points[:, 2] * 4).long() % 19  # any labels take the same time
 
     def step():
@@ -42,13 +42,8 @@ class SpconvTwin:
         self.voxel_size, (self.encoder, self.head), self.layers = network.voxel_size, network.backbone, {}
 
     def __call__(self, points, batch):
-        cells = nearest_cells(points, self.voxel_size)
-        cells = torch.cat([part - part.amin(0) for part in cells.split(batch.bincount().tolist())])
-        keys = (batch << 48) + (cells[:, 0] << 32) + (cells[:, 1] << 16) + cells[:, 2]
-        keys, inverse = keys.unique(return_inverse=True)
-        rows = torch.arange(len(points), device=points.device)
-        first = torch.empty_like(keys).scatter_reduce_(0, inverse, rows, "amin", include_self=False)
-        x = spconv.SparseConvTensor(points[first], *spconv_grid(torch.cat([batch[first, None], cells[first]], dim=1)))
+        coords, first, inverse = voxelize_plainly(nearest_cells(points, self.voxel_size), batch)
+        x = spconv.SparseConvTensor(points[first], *spconv_grid(coords))
 
         stem = self.encoder.stem
         x, skips = self.norm(stem[3], self.conv(stem[2], self.norm(stem[1], self.conv(stem[0], x)))), []

@@ -47,6 +47,16 @@ def plain_link(
     return out.flatten(1)
 
 
+def voxelize_plainly(cells: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The voxels' coordinates from each cloud's lowest corner, their first rows, and each row's voxel."""
+    cells = torch.cat([part - part.amin(0) for part in cells.split(batch.bincount().tolist())])
+    keys = (batch << 48) + (cells[:, 0] << 32) + (cells[:, 1] << 16) + cells[:, 2]
+    keys, inverse = keys.unique(return_inverse=True)
+    rows = torch.arange(len(cells), device=cells.device)
+    first = torch.empty_like(keys).scatter_reduce_(0, inverse, rows, "amin", include_self=False)
+    return torch.cat([batch[first, None], cells[first]], dim=1), first, inverse
+
+
 def spconv_layer(kind: str, weight: Tensor, **options: object) -> nn.Module:
     """A spconv layer with a linkconv weight."""
     layer = getattr(spconv, kind)(*weight.shape[3:], weight.shape[0], bias=False, **options).to(weight)

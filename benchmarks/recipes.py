@@ -1,4 +1,4 @@
-"""Trains and predicts with every recipe through the public functions: under autocast on a GPU, else the small ones."""
+"""Trains and predicts with the SemanticKITTI recipes through the public functions: under autocast on a GPU, else the small ones."""
 
 import json
 import tempfile
@@ -19,8 +19,8 @@ def run(bench: Bench) -> Iterator[Row]:
         data = bench.files[0].parents[2] if bench.files else Path(folder, "simulated")
         if not bench.files:
             simulate(data, frames=1)
-        for name in RECIPES:
-            if bench.on_gpu or name.endswith("-small"):
+        for name, recipe in RECIPES.items():
+            if recipe.dataset == "semantickitti" and (bench.on_gpu or name.endswith("-small")):
                 yield from _time(bench, name, data, Path(folder, name))
 
 

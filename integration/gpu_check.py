@@ -18,7 +18,7 @@ def parts(device: str) -> dict[str, list[str]]:
     return {
         "tests": ["-m", "pytest", *SMALL_PACKAGES, "--backend", device, "-q", "--tb=short", "--disable-warnings"],
         "ops": [*bench, "link_conv", "submanifold_conv3d", "serialize", "first_call"],
-        "models": [*bench, "link_unet", "recipes"],
+        "models": [*bench, "link_unet", "ptv3", "recipes"],
     }
 
 

@@ -33,8 +33,11 @@ def test_a_small_package_imports_no_other(package):
 @pytest.mark.parametrize("package", SMALL)
 def test_lidar_models_uses_only_public_names(package):
     used = {name.partition(".")[2] for name in used_names("lidar_models") if name.startswith(f"{package}.")}
-    assert used <= set(importlib.import_module(package).__all__)
-    assert used or package != "linkconv"
+    public = set(importlib.import_module(package).__all__)
+    if (PACKAGES[package] / "nn").is_dir():
+        public |= {f"nn.{name}" for name in importlib.import_module(f"{package}.nn").__all__}
+    assert used
+    assert used <= public
 
 
 def test_the_launcher_is_the_same_everywhere():

@@ -1,6 +1,8 @@
+import sys
+
 import pytest
 
-from lidar_models import train
+from lidar_models import cli, train
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import TINY, TINY_SENSOR
 
@@ -19,3 +21,20 @@ def run(streets, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     train("link-semantickitti-small", streets, out=folder, settings=TINY | {"steps": 80}, device="cpu")
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line, and returns what it printed, or with `fails` its error."""
+
+    def call(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["lidar-models", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        assert bool(stop.value.code) == fails, stop.value.code
+        printed = capsys.readouterr().out
+        return stop.value.code if fails else printed
+
+    return call
+
+

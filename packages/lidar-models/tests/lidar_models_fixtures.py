@@ -7,6 +7,18 @@ from lidar_models.simulator import Sensor
 
 TINY_SENSOR = Sensor(elevations=tuple(np.linspace(-22, 3, 16)), columns=240, max_range=40)
 TINY = {"model.channels": 16, "model.voxel_size": 0.5, "steps": 4, "validations": 2, "optimizer.warmup_steps": 2}
+TINY_PTV3 = {
+    "model": {
+        "encoder_channels": [16, 16, 32], "encoder_heads": [1, 2, 2], "encoder_blocks": [1, 1, 4],
+        "decoder_channels": [16, 16], "decoder_heads": [2, 1], "decoder_blocks": [1, 2],
+        "encoder_attention": True, "decoder_attention": True, "patch_size": 32, "voxel_size": 0.5,
+    }
+}  # fmt: skip
+
+
+def narrow(recipe):
+    """Settings that make any segmenter's network quick."""
+    return TINY_PTV3 if recipe.startswith("ptv3") else {"model.channels": 16}
 
 
 class PointNetwork(nn.Module):

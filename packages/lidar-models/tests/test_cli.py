@@ -10,26 +10,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from lidar_models import cli, load_model, read_cloud
-from lidar_models.datasets.semantickitti import CLASSES, read_label_file, read_scan
+from lidar_models.datasets.semantickitti import CLASSES, label_file, read_label_file
 from lidar_models.demo import run_demo
 from lidar_models.pictures import COLOURS, draw_cloud
 from lidar_models.recipes import RECIPES
 from lidar_models_fixtures import first_scan
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs the command line, and returns what it printed, or with `fails` its error."""
-
-    def call(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["lidar-models", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        assert bool(stop.value.code) == fails, stop.value.code
-        printed = capsys.readouterr().out
-        return stop.value.code if fails else printed
-
-    return call
 
 
 def test_list_and_info(command):
@@ -111,7 +96,7 @@ def test_show_draws_labels_with_a_legend(command, run, streets, tmp_path, monkey
     monkeypatch.setattr(Figure, "savefig", lambda f, *a, **k: legends.extend(f.legends) or save(f, *a, **k))
     monkeypatch.chdir(tmp_path)
     command("show", first_scan(streets))
-    present = [[*CLASSES, "unlabelled"][label] for label in np.unique(read_scan(first_scan(streets)).labels)]
+    present = [[*CLASSES, "unlabelled"][label] for label in np.unique(read_label_file(label_file(first_scan(streets))))]
     assert [text.get_text() for text in legends[0].get_texts()] == present
     colours = {f"#{bytes(colour).hex()}" for _, colour in Image.open("000000.png").convert("RGB").getcolors(2**24)}
     assert {COLOURS[name] for name in present if name in COLOURS} <= colours

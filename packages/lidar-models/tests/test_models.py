@@ -9,7 +9,7 @@ import torch
 from lidar_models import Cloud, create_model, load_model, load_recipe, read_cloud, save_model
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
 from lidar_models.recipes import RECIPES
-from lidar_models_fixtures import first_scan
+from lidar_models_fixtures import first_scan, narrow
 
 COS = {"kernel": "cos", "groups": 2}
 SMALL = [name for name in RECIPES if name.endswith("-small")]
@@ -31,8 +31,9 @@ def test_published_parameter_counts(architecture, count):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_cloud_does_not_depend_on_its_batch_mates(recipe):
-    model, points = create_model(recipe, settings={"model.channels": 16}).eval(), torch.randn(300, 4)
-    mates = torch.cat([torch.full((1, 4), -70.0), points, 40 * torch.randn(50, 4)])
+    model = create_model(recipe, settings=narrow(recipe)).eval()
+    points = torch.randn(300, len(model.config.input_channels))
+    mates = torch.cat([torch.full_like(points[:1], -70.0), points, 40 * torch.randn_like(points[:50])])
     together = model(mates, torch.tensor([0] + [2] * 300 + [3] * 50))
     torch.testing.assert_close(together[1:301], model(points), rtol=0, atol=1e-5)
     assert torch.equal(model(points), model(points))
@@ -48,12 +49,12 @@ def test_tiny_batches_train(recipe, sizes):
     assert all(value.grad.isfinite().all() for value in model.parameters())
 
 
-@pytest.mark.parametrize("recipe", ["link-semantickitti", "link-encoder-cos-semantickitti"])
+@pytest.mark.parametrize("recipe", ["link-semantickitti", "link-encoder-cos-semantickitti", "ptv3-waymo"])
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [True, False])
 def test_16_bit_intensities_stay_finite(recipe, training, dtype, autocast):
-    model = create_model(recipe, settings={"model.channels": 16}).train(training)
+    model = create_model(recipe, settings=narrow(recipe)).train(training)
     points = torch.cat([torch.randn(300, 3), torch.randint(2, (300, 1)) * 65535.0], dim=1)
     with torch.autocast("cpu", dtype, enabled=autocast and dtype != torch.float32):
         assert (model if autocast else model.to(dtype))(points).isfinite().all()

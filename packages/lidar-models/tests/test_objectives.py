@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from lidar_models import load_recipe
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
+from lidar_models.models.link import MinkUNet
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.transforms import Augmentation, VoxelSampling
 
@@ -65,7 +66,7 @@ def test_the_published_schedule():
     assert recipe.epochs * math.ceil(19130 / recipe.batch_size) == steps
     factors = [recipe.optimizer.rate_factor(step, steps) for step in (0, 249, 250, 250 + steps // 2)]
     assert factors == pytest.approx([1 / 250, 1, 1, 0.5])
-    group = recipe.optimizer.build([torch.zeros(1)]).param_groups[0]
+    group = recipe.optimizer.build(torch.nn.Linear(1, 1)).param_groups[0]
     assert [group[name] for name in ("lr", "momentum", "nesterov", "weight_decay")] == [0.24, 0.9, True, 1e-4]
 
 
@@ -84,8 +85,8 @@ def test_the_published_augmentation_turns_scales_and_mirrors():
 def test_sampling_keeps_each_voxels_first_point_up_to_a_limit():
     points, random = torch.rand(500, 4), np.random.default_rng(0)
     firsts = np.unique(np.round(points[:, :3].numpy() / 0.2), axis=0, return_index=True)[1].tolist()
-    assert sorted(VoxelSampling().rows(points, 0.2, random).tolist()) == sorted(firsts)
-    assert sorted(VoxelSampling(voxel_size=0.5).rows(points, 0.2, random).tolist()) == sorted(firsts)
-    few = set(VoxelSampling(max_points=50).rows(points, 0.2, random).tolist())
+    assert sorted(VoxelSampling().rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(firsts)
+    assert sorted(VoxelSampling(voxel_size=0.5).rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(firsts)
+    few = set(VoxelSampling(max_points=50).rows(points, MinkUNet(voxel_size=0.2), random).tolist())
     assert len(few) == 50
     assert few < set(firsts)

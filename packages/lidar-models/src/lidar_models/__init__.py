@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lidar_models.checkpoints import import_checkpoint
+    from lidar_models.cloud import Cloud
     from lidar_models.evaluation import evaluate
-    from lidar_models.files.clouds import Cloud, read_cloud
+    from lidar_models.files.clouds import read_cloud
     from lidar_models.model_folder import load_model, save_model
     from lidar_models.recipes import create_model, load_recipe
     from lidar_models.training import train
@@ -25,7 +26,7 @@ __all__ = [
 
 # Names load on first use, so that reading a file or asking for --help does not wait for torch and Lightning.
 _HOMES = {
-    "Cloud": "files.clouds",
+    "Cloud": "cloud",
     "create_model": "recipes",
     "evaluate": "evaluation",
     "import_checkpoint": "checkpoints",

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lidar_models.files.clouds import Cloud
+from lidar_models.cloud import Cloud
 
 
 @dataclass(frozen=True)

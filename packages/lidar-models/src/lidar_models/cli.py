@@ -23,13 +23,15 @@ Split = Annotated[str, typer.Option(help="train, val, trainval or test.")]
 Tta = Annotated[bool, typer.Option("--tta", help="Vote over augmented copies: slower, a little better.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results that exist.")]
+Alone = Annotated[bool, typer.Option("--no-past", help="Show a multi-frame model each cloud alone.")]
+Others = Annotated[list[Path] | None, typer.Option("--ensemble", help="A further run to average with; repeatable.")]
 IntensityScale = Annotated[float | None, typer.Option(help="The files' strongest intensity, such as 255.")]
 
 
 def main() -> None:
     try:
         app()
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         # An error from a data-loading worker arrives with its traceback in front.
         sys.exit(f"error: {(str(error).strip() or repr(error)).splitlines()[-1]}")
 
@@ -65,7 +67,7 @@ def info() -> None:
     import linkconv
     from lidar_models.devices import available_devices
 
-    for package in ("lidar-models", "linkconv", "torch", "numpy", "numba", "lightning"):
+    for package in ("lidar-models", "linkconv", "serialize-pc", "torch", "numpy", "numba", "lightning"):
         print(f"{package:14}{version(package)}")
     for device in available_devices():
         print(f"{device:14}{linkconv.describe_backend(device)}")
@@ -121,12 +123,13 @@ def train(
 
 @app.command("eval")
 def evaluate(
-    run: Run, data: Data, split: Split = "val", tta: Tta = False, as_json: AsJson = False, device: Device = None
-) -> None:
+    run: Run, data: Data, split: Split = "val", tta: Tta = False, others: Others = None, as_json: AsJson = False,
+    device: Device = None,
+) -> None:  # fmt: skip
     """Score a model with the data set's official metric."""
     from lidar_models import evaluation
 
-    _print_scores(evaluation.evaluate(run, data, split=split, tta=tta, device=device), as_json)
+    _print_scores(evaluation.evaluate([run, *(others or ())], data, split=split, tta=tta, device=device), as_json)
 
 
 @app.command()
@@ -135,6 +138,8 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(help="Point cloud files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for the .label files.")],
     tta: Tta = False,
+    others: Others = None,
+    alone: Alone = False,
     intensity_scale: IntensityScale = None,
     overwrite: Overwrite = False,
     device: Device = None,
@@ -143,8 +148,10 @@ def predict(
     from lidar_models.model_folder import load_model
     from lidar_models.prediction import predict_files
 
-    model = load_model(run, device=device)
-    written, failures = predict_files(model, inputs, out, tta=tta, intensity_scale=intensity_scale, overwrite=overwrite)
+    model = load_model([run, *(others or ())], device=device)
+    written, failures = predict_files(
+        model, inputs, out, tta=tta, intensity_scale=intensity_scale, alone=alone, overwrite=overwrite
+    )
     print(f"Labelled {len(written)} of {len(written) + len(failures)} clouds in {out}")
     if failures:
         sys.exit("\n".join(f"error: {failure}" for failure in failures))
@@ -154,21 +161,23 @@ def predict(
 def submit(
     run: Run,
     data: Data,
-    out: Annotated[Path, typer.Option(help="The zip file to make.")],
+    out: Annotated[Path, typer.Option(help="The file to make.")],
     split: Split = "test",
     tta: Tta = False,
+    others: Others = None,
     device: Device = None,
 ) -> None:
     """Write the file that the benchmark's server takes. Nothing is uploaded."""
     from lidar_models.model_folder import load_model
     from lidar_models.prediction import write_submission
 
-    print(f"Wrote {write_submission(load_model(run, device=device), data, out, split=split, tta=tta)} scans to {out}")
+    model = load_model([run, *(others or ())], device=device)
+    print(f"Wrote {write_submission(model, data, out, split=split, tta=tta)} scans to {out}")
 
 
 @app.command()
 def score(
-    benchmark: Annotated[str, typer.Argument(help="semantickitti.")],
+    benchmark: Annotated[str, typer.Argument(help="semantickitti, nuscenes-lidarseg, waymo or scannet.")],
     labels: Annotated[Path, typer.Argument(help="The data set's folder.")],
     results: Annotated[Path, typer.Argument(help="A folder of results in the benchmark's layout.")],
     split: Split = "val",
@@ -180,10 +189,10 @@ def score(
     from lidar_models.settings import look_up
 
     dataset = look_up(DATASETS, benchmark, "benchmark")(labels)
-    if not dataset.files(split):
+    if not dataset.frames(split):
         raise ValueError(f"{labels} has no scans in the split {split!r}")
     counts = confusion_matrix(dataset.results(results, split), len(dataset.classes))
-    _print_scores(segmentation_scores(counts, dataset.classes), as_json)
+    _print_scores(segmentation_scores(counts, dataset.classes, dataset.absent_iou), as_json)
 
 
 @app.command()
@@ -192,6 +201,7 @@ def show(
     out: Annotated[Path | None, typer.Option(help="The picture to make. By default NAME.png, here.")] = None,
     labels: Annotated[Path | None, typer.Option(help="A SemanticKITTI .label file. By default the scan's own.")] = None,
     model: Annotated[Path | None, typer.Option(help="A run or model folder, to draw its prediction.")] = None,
+    alone: Alone = False,
     intensity_scale: IntensityScale = None,
     overwrite: Overwrite = False,
     device: Device = None,
@@ -207,9 +217,10 @@ def show(
         refuse_existing(out, "choose another --out, or pass --overwrite")
     if model is not None:
         from lidar_models.model_folder import load_model
+        from lidar_models.prediction import predict_file
 
         segmenter = load_model(model, device=device)
-        panels["prediction"] = segmenter.predict(cloud, intensity_scale=intensity_scale).labels
+        panels["prediction"] = predict_file(segmenter, file, intensity_scale=intensity_scale, alone=alone)
         classes = segmenter.classes
     if labels is not None and classes != CLASSES:
         raise ValueError("--labels takes SemanticKITTI's classes, and the model has others")
@@ -224,12 +235,15 @@ def import_checkpoint(
     recipe: Recipe,
     checkpoint: Annotated[Path, typer.Argument(help="A checkpoint from the authors' code.")],
     out: NewRun,
+    generation: Annotated[str | None, typer.Option(help="For PTv3: v1.5.1 (released weights), v1.5.2 or v1.6.")] = None,
     changes: Changes = None,
 ) -> None:
     """Turn the authors' checkpoint into a model folder."""
     from lidar_models import checkpoints
 
-    model = checkpoints.import_checkpoint(recipe, checkpoint, out=out, settings=_settings(changes))
+    model = checkpoints.import_checkpoint(
+        recipe, checkpoint, out=out, generation=generation, settings=_settings(changes)
+    )
     print(f"Wrote {out}: {_describe(model.config.model)}")
 
 
@@ -248,8 +262,7 @@ def _settings(changes: list[str] | None) -> dict[str, Any]:
 
 
 def _describe(architecture: Any) -> str:
-    values = architecture.model_dump(exclude={"name", "voxel_rule", "origin", "input_gains"})
-    return " ".join(f"{name}={value}" for name, value in values.items())
+    return " ".join(f"{name}={getattr(architecture, name)}".replace(" ", "") for name in architecture.summary)
 
 
 def _print_scores(scores: dict[str, Any], as_json: bool) -> None:
@@ -257,4 +270,4 @@ def _print_scores(scores: dict[str, Any], as_json: bool) -> None:
         print(json.dumps(scores, indent=2))
         return
     rows = [*scores["iou"].items(), ("mIoU", scores["miou"]), ("accuracy", scores["accuracy"])]
-    print("\n".join(f"{name:16}{value:6.1f}" for name, value in rows))
+    print("\n".join(f"{name:22}{value:6.1f}" for name, value in rows if value is not None))

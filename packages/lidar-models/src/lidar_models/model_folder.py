@@ -1,6 +1,8 @@
 """A trained model on disk: `config.json` and `model.safetensors`. Loading runs no code from the folder."""
 
+import copy
 import json
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -11,13 +13,16 @@ from torch import Tensor, nn
 
 from lidar_models.devices import pick_device
 from lidar_models.files.saving import atomic, refuse_existing
-from lidar_models.segmenter import FORMAT_VERSION, Segmenter, SegmenterConfig
+from lidar_models.model_config import FORMAT_VERSION, ModelConfig
+from lidar_models.segmenter import Ensemble, Segmenter
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 def save_model(model: Segmenter, folder: str | PathLike, *, overwrite: bool = False) -> None:
     folder = Path(folder)
+    if isinstance(model, Ensemble):
+        raise ValueError("an ensemble has no folder of its own; save each of its members")
     if not overwrite:
         refuse_existing(folder, "choose another folder")
     # Copies, since safetensors refuses tied weights.
@@ -28,12 +33,16 @@ def save_model(model: Segmenter, folder: str | PathLike, *, overwrite: bool = Fa
 
 
 def load_model(
-    folder: str | PathLike, *, device: str | torch.device | None = None, network: nn.Module | None = None
-) -> Segmenter:
-    """The model in a folder, in evaluation mode, on `device` (by default the best one).
+    folder: str | PathLike | Sequence[str | PathLike], *, device: str | torch.device | None = None,
+    network: nn.Module | None = None,
+) -> Segmenter:  # fmt: skip
+    """The model in a folder, or the ensemble of a list of them; in evaluation mode, by default on the best device.
 
     For a model trained from a module of your own, pass an instance of it as `network`.
     """
+    if not isinstance(folder, str | PathLike):
+        members = [load_model(path, device=device, network=copy.deepcopy(network)) for path in folder]
+        return members[0] if len(members) == 1 else Ensemble(members).eval()
     folder = Path(folder)
     model = Segmenter(read_config(folder), network)
     try:
@@ -44,7 +53,7 @@ def load_model(
     return model.to(pick_device(device)).eval()
 
 
-def read_config(folder: Path) -> SegmenterConfig:
+def read_config(folder: Path) -> ModelConfig:
     path = folder / CONFIG
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
@@ -55,7 +64,7 @@ def read_config(folder: Path) -> SegmenterConfig:
     version = values.get("format_version") if isinstance(values, dict) else None
     if version != FORMAT_VERSION:
         raise ValueError(f"{path}: has format version {version}, and this lidar-models reads {FORMAT_VERSION}")
-    return SegmenterConfig.parse(values, path)
+    return ModelConfig.parse(values, path)
 
 
 def load_weights(network: nn.Module, weights: dict[str, Tensor], source: Path) -> None:

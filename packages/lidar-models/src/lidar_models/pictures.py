@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from lidar_models.files.clouds import Cloud
+from lidar_models.cloud import Cloud
 from lidar_models.files.saving import atomic
 
 MAX_POINTS = 400_000  # more are thinned evenly

@@ -33,7 +33,7 @@ def import_link(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Seg
         raise ValueError(f"{source}: holds another network than the recipe's; import it as {fitting}-{recipe.dataset}")
 
     recipe = load_recipe(recipe, {"model.channels": weights["stem.0.kernel"].shape[-1]})
-    model, converted = Segmenter(recipe.segmenter_config()), convert_weights(weights, name)
+    model, converted = Segmenter(recipe.config()), convert_weights(weights, name)
     converted = {key: value[1:] if _CLASSIFIER in key else value for key, value in converted.items()}
     load_weights(model.network, {f"backbone.{key}": value for key, value in converted.items()}, source)
     return model

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from lidar_models.files.clouds import Cloud
+from lidar_models.boxes import Boxes, Scene
+from lidar_models.cloud import Cloud
 
 Frame = TypeVar("Frame")
 Item = TypeVar("Item")
@@ -26,12 +27,18 @@ class Dataset(Protocol):
         """The labelled scans of "train", "val" or "trainval", which may be none. They may be read on demand."""
 
 
-class Benchmark(ABC, Generic[Frame]):
+class DetectionDataset(Protocol):
+    @property
+    def classes(self) -> Sequence[str]: ...
+
+    def scenes(self, split: str) -> Sequence[Scene]:
+        """The same, with boxes for labels."""
+
+
+class Layout(ABC, Generic[Frame]):
     """A data set on disk, opened as `Layout(folder)`. A frame is a cheap, picklable handle on one of its scans."""
 
     classes: ClassVar[tuple[str, ...]]
-    label_ids: ClassVar[tuple[int, ...]]  # what stands for each class in a result file; 0 stands for none
-    absent_iou: ClassVar[float | None] = 0.0  # of a class neither present nor predicted; None leaves it out of the mean
 
     @abstractmethod
     def __init__(self, root: Path) -> None: ...
@@ -42,6 +49,30 @@ class Benchmark(ABC, Generic[Frame]):
 
     @abstractmethod
     def cloud(self, frame: Frame) -> Cloud: ...
+
+    def past_cloud(self, frame: Frame) -> Cloud:
+        """A frame's cloud as it joins a later one."""
+        return self.cloud(frame)
+
+    def pose(self, frame: Frame) -> np.ndarray:
+        """(4, 4) float64, from the frame's points to its sequence's fixed coordinates."""
+        raise ValueError(f"{type(self).__name__} has no poses, so it cannot supply past frames")
+
+    def earlier(self, frame: Frame, count: int) -> Sequence[Frame]:
+        """Up to `count` frames that precede `frame` in its sequence, the latest first."""
+        raise ValueError(f"{type(self).__name__} has no sequences, so it cannot supply past frames")
+
+    @classmethod
+    def locate(cls, path: Path) -> tuple[Self, Frame] | None:
+        """The data set around a cloud's file, and its frame there; None if it does not lie in this layout."""
+        return None
+
+
+class Benchmark(Layout[Frame]):
+    """A layout with a label for each point."""
+
+    label_ids: ClassVar[tuple[int, ...]]  # what stands for each class in a result file; 0 stands for none
+    absent_iou: ClassVar[float | None] = 0.0  # of a class neither present nor predicted; None leaves it out of the mean
 
     @abstractmethod
     def labels(self, frame: Frame, points: int | None = None) -> np.ndarray:
@@ -54,19 +85,6 @@ class Benchmark(ABC, Generic[Frame]):
     def scans(self, split: str) -> Sequence[Scan]:
         return OnDemand(self.frames(split), self.scan)
 
-    def pose(self, frame: Frame) -> np.ndarray:
-        """(4, 4) float64, from the frame's points to its sequence's fixed coordinates."""
-        raise ValueError(f"{type(self).__name__} has no poses, so it cannot supply past frames")
-
-    def earlier(self, frame: Frame, count: int) -> Sequence[Frame]:
-        """Up to `count` scored frames that precede `frame` in its sequence, the latest first."""
-        raise ValueError(f"{type(self).__name__} has no sequences, so it cannot supply past frames")
-
-    @classmethod
-    def locate(cls, path: Path) -> tuple[Self, Frame] | None:
-        """The data set around a cloud's file, and its frame there; None if it does not lie in this layout."""
-        return None
-
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Frame, np.ndarray]]) -> None:
         """Pack each frame's labels as the benchmark's server wants them."""
         raise ValueError(f"{type(self).__name__} has no test server; score it with eval")
@@ -74,6 +92,34 @@ class Benchmark(ABC, Generic[Frame]):
     def results(self, folder: Path, split: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each frame's predicted labels, from a submission (unpacked, if it is a zip), and its true ones."""
         raise ValueError(f"{type(self).__name__} has no format for results; score it with eval")
+
+
+class DetectionBenchmark(Layout[Frame]):
+    """A layout with boxes. `cloud` leaves out the points of any region where objects are not labelled."""
+
+    headline: ClassVar[str | None] = None  # the key of `score` that ranks models
+
+    @abstractmethod
+    def objects(self, frame: Frame) -> Boxes:
+        """The labels to train on, in the frame of `cloud(frame)`."""
+
+    def scene(self, frame: Frame) -> Scene:
+        return Scene(self.cloud(frame), self.objects(frame))
+
+    def scenes(self, split: str) -> Sequence[Scene]:
+        return OnDemand(self.frames(split), self.scene)
+
+    def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
+        """The official metric, if there is one, of the detections in each of `frames(split)`."""
+        return {}
+
+    def result_text(self, frame: Frame, detections: Boxes) -> str | None:
+        """The content of the frame's own `.txt` result file, if the benchmark has such files."""
+        return None
+
+    def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Frame, Boxes]]) -> None:
+        """Pack each frame's detections as the benchmark's server wants them."""
+        raise ValueError(f"{type(self).__name__} has no test server; score it with eval")
 
 
 class OnDemand(Sequence[Item]):

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import Benchmark, Scan
 from lidar_models.datasets.reading import require_labels, subfolders
-from lidar_models.files.clouds import Cloud
 from lidar_models.files.pointcept import is_scene_folder, read_scene_folder, read_scene_labels
 
 

@@ -1,13 +1,16 @@
 """SemanticKITTI (Behley et al., ICCV 2019): its classes, official splits and label files."""
 
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from lidar_models.datasets.base import Scan
+from lidar_models.cloud import Cloud
+from lidar_models.datasets.base import Benchmark, Scan
+from lidar_models.datasets.reading import not_this_layout, require_labels
+from lidar_models.files.calibration import read_calibration, read_poses
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.labels import encode_labels, read_labels
 from lidar_models.files.saving import atomic
@@ -40,7 +43,7 @@ CLASSES = tuple(RAW_IDS)
 SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(range(11, 22))}
 
 
-class SemanticKITTI:
+class SemanticKITTI(Benchmark[Path]):
     """A folder with `sequences/SS/velodyne/*.bin` and `labels/*.label`. Sequences and frames may be missing."""
 
     classes = CLASSES
@@ -48,29 +51,49 @@ class SemanticKITTI:
 
     def __init__(self, root: Path) -> None:
         self.sequences = _sequences_folder(root)
+        self._poses: dict[Path, np.ndarray] = {}
 
-    def files(self, split: str) -> list[Path]:
-        """The scan files of "train", "val", "trainval" or "test"."""
+    def frames(self, split: str) -> list[Path]:
         numbers = look_up({**SPLITS, "trainval": SPLITS["train"] + SPLITS["val"]}, split, "split")
         folders = (self.sequences / f"{number:02d}" / "velodyne" for number in numbers)
         return [path for folder in folders for path in sorted(folder.glob("[!.]*.bin"))]
 
+    def cloud(self, frame: Path) -> Cloud:
+        return read_cloud(frame)
+
+    def labels(self, frame: Path, points: int | None = None) -> np.ndarray:
+        return read_label_file(label_file(frame), points)
+
     def scans(self, split: str) -> Sequence[Scan]:
-        files = self.files(split)
-        if missing := [label_file(path) for path in files if not label_file(path).exists()]:
-            raise FileNotFoundError(
-                f"{len(missing)} of the {len(files)} {split} scans lack labels, such as {missing[0]}"
-            )
-        return _OnDemand(files, read_scan)
+        require_labels([label_file(path) for path in self.frames(split)], split)
+        return super().scans(split)
+
+    def pose(self, frame: Path) -> np.ndarray:
+        sequence = frame.parent.parent
+        if sequence not in self._poses:
+            self._poses[sequence] = _lidar_poses(sequence)
+        if not frame.stem.isdecimal() or int(frame.stem) >= len(self._poses[sequence]):
+            raise ValueError(f"{sequence / 'poses.txt'}: has no line for the scan {frame.name}")
+        return self._poses[sequence][int(frame.stem)]
+
+    def earlier(self, frame: Path, count: int) -> list[Path]:
+        numbers = range(int(frame.stem))[::-1][:count] if frame.stem.isdecimal() else ()
+        return [path for number in numbers if (path := frame.with_stem(f"{number:06d}")).exists()]
+
+    @classmethod
+    def locate(cls, path: Path) -> tuple[Self, Path] | None:
+        folders = path.absolute().parents
+        inside = len(folders) > 2 and (folders[0].name, folders[2].name) == ("velodyne", "sequences")
+        return (cls(folders[2]), path.absolute()) if inside else None
 
     def results(self, folder: Path, split: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each scan's predicted labels, from `folder/sequences/SS/predictions`, and its true ones."""
         sequences = _sequences_folder(folder)
-        for path in self.files(split):
+        for path in self.frames(split):
             truth = read_label_file(label_file(path))
             yield read_label_file(sequences / _result_name(path), len(truth)), truth
 
-    def write_submission(self, out: Path, predictions: Iterable[tuple[Path, np.ndarray]]) -> None:
+    def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Path, np.ndarray]]) -> None:
         """Zip the labels of each scan file as the benchmark's server wants them, with an entry for every folder."""
         with atomic(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             folders: set[Path] = set()
@@ -90,9 +113,10 @@ def read_label_file(path: Path, points: int | None = None) -> np.ndarray:
     return read_labels(path, list(RAW_IDS.values()), IGNORED_IDS, points)
 
 
-def read_scan(path: Path) -> Scan:
-    cloud = read_cloud(path)
-    return Scan(cloud, read_label_file(label_file(path), len(cloud)))
+def _lidar_poses(sequence: Path) -> np.ndarray:
+    """(frames, 4, 4). The file holds the poses of camera 0."""
+    to_camera = read_calibration(sequence / "calib.txt", "Tr")["Tr"]
+    return np.linalg.inv(to_camera) @ read_poses(sequence / "poses.txt") @ to_camera
 
 
 def _result_name(scan: Path) -> Path:
@@ -104,16 +128,4 @@ def _sequences_folder(root: Path) -> Path:
     for folder in (root / "sequences", root / "dataset" / "sequences", root):
         if folder.is_dir() and folder.absolute().name == "sequences":
             return folder
-    cause = "has no `sequences` folder, as SemanticKITTI's layout does" if root.exists() else "does not exist"
-    raise FileNotFoundError(f"{root} {cause}")
-
-
-class _OnDemand(Sequence[Scan]):
-    def __init__(self, files: list[Path], read: Callable[[Path], Scan]) -> None:
-        self.files, self.read = files, read
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    def __getitem__(self, index: Any) -> Any:
-        return _OnDemand(self.files[index], self.read) if isinstance(index, slice) else self.read(self.files[index])
+    raise not_this_layout(root, "`sequences` folder, as SemanticKITTI's layout does")

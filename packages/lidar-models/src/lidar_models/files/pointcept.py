@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.files.clouds import Cloud
+from lidar_models.cloud import Cloud
 
 
 def is_scene_folder(path: Path) -> bool:

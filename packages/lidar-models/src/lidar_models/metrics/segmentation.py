@@ -1,4 +1,4 @@
-"""mIoU and accuracy, as SemanticKITTI's development kit defines them."""
+"""mIoU and accuracy, as the data sets' development kits define them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -28,15 +28,19 @@ def check_labels(labels: np.ndarray, points: int, classes: int) -> None:
         raise ValueError(f"labels must run from -1 to {classes - 1}, but a scan has {labels.min()} to {labels.max()}")
 
 
-def segmentation_scores(counts: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """In percent: "miou", "accuracy", and "iou" for each class.
+def segmentation_scores(counts: np.ndarray, classes: Sequence[str], absent_iou: float | None = 0.0) -> dict[str, Any]:
+    """In percent: "miou", "accuracy", "frequency_weighted_iou", and "iou" for each class.
 
-    A class that is neither present nor predicted scores 0. A prediction of -1 costs IoU but not accuracy.
+    A class that is neither present nor predicted scores `absent_iou`, from 0 to 1, or with None is left out of the
+    mean. A prediction of -1 costs IoU but not accuracy.
     """
     hits, predicted, present = counts.diagonal(), counts[:, :-1].sum(0), counts.sum(1)
-    iou = 100 * hits / np.maximum(predicted + present - hits, 1)
+    unions, absent = predicted + present - hits, None if absent_iou is None else 100 * absent_iou
+    ratios = 100 * hits / np.maximum(unions, 1)
+    iou = [ratio if union else absent for ratio, union in zip(ratios.tolist(), unions, strict=True)]
     return {
-        "miou": float(iou.mean()),
+        "miou": float(np.mean([value for value in iou if value is not None] or 0)),
         "accuracy": float(100 * hits.sum() / max(predicted.sum(), 1)),
-        "iou": dict(zip(classes, iou.tolist(), strict=True)),
+        "frequency_weighted_iou": float(ratios @ present / max(present.sum(), 1)),
+        "iou": dict(zip(classes, iou, strict=True)),
     }

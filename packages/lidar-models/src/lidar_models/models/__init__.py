@@ -2,10 +2,12 @@
 
 from lidar_models.models.base import Architecture, OwnNetwork
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
+from lidar_models.models.ptv3 import PTv3
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
     "link": LinKUNet,
     "link-encoder": LinKEncoderOnly,
     "minkunet": MinkUNet,
+    "ptv3": PTv3,
     "own": OwnNetwork,
 }

@@ -1,20 +1,35 @@
 """The settings that a network is built from."""
 
-from torch import nn
+from collections.abc import Sequence
+from typing import ClassVar
 
+from torch import Tensor, nn
+
+from lidar_models.models.voxels import nearest_cells
 from lidar_models.settings import Settings
 
 
 class Architecture(Settings):
     name: str  # its key in `ARCHITECTURES`
+    task: ClassVar[str | None] = "segment"  # or "detect"; None for either
+    summary: ClassVar[tuple[str, ...]] = ()  # the settings that tell its recipes apart
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         raise NotImplementedError
+
+    def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
+        """`build`, for networks that need the names."""
+        return self.build(len(channels), len(classes))
+
+    def cells(self, points: Tensor, voxel_size: float) -> Tensor:
+        """The network's rule from points to cells, which sampling and voting follow."""
+        return nearest_cells(points, voxel_size)
 
 
 class OwnNetwork(Architecture):
     """A user's module. Its code is not stored, so loading needs an instance of it."""
 
+    task = None
     name: str = "own"
     class_name: str
 

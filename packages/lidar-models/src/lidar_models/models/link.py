@@ -1,7 +1,7 @@
 """LinK's segmenters (Lu et al., CVPR 2023) and their MinkUNet baseline. Every level has the same width."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import PositiveFloat, PositiveInt
 from torch import nn
@@ -78,6 +78,7 @@ def residual_pair(in_channels: int, channels: int) -> nn.Module:
 
 
 class MinkUNet(Architecture):
+    summary: ClassVar[tuple[str, ...]] = ("channels", "voxel_size")
     name: str = "minkunet"
     channels: PositiveInt = 64
     voxel_size: PositiveFloat = 0.05
@@ -88,8 +89,7 @@ class MinkUNet(Architecture):
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         encoder = Encoder(in_channels, self.channels, [self.stage(stride) for stride in STRIDES])
-        gains = (self.input_gains or ())[:in_channels]
-        return VoxelSegmenter(nn.Sequential(encoder, self.head(classes)), self.voxel_size, gains)
+        return VoxelSegmenter(nn.Sequential(encoder, self.head(classes)), self.voxel_size, self.input_gains or ())
 
     def stage(self, stride: int) -> nn.Module:
         return residual_pair(self.channels, self.channels)
@@ -101,6 +101,7 @@ class MinkUNet(Architecture):
 class LinKUNet(MinkUNet):
     """The baseline with a LinK branch in each stage. The defaults are those of the best released model."""
 
+    summary = (*MinkUNet.summary, "kernel", "block_range", "block_size", "groups")
     name: str = "link"
     kernel: Literal["cos", "sin", "cos_x"] = "cos_x"
     block_range: PositiveInt = 2

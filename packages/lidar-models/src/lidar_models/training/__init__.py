@@ -59,17 +59,16 @@ def train(
     out, target = Path(out), pick_device(device)
     plan = _plan(model, recipe, settings)
     dataset = open_dataset(data, plan.dataset)
-    scans, val_scans = dataset.scans(plan.train_split), dataset.scans("val") if plan.validations else []
-    if not scans:
-        raise ValueError(f"{data} has no scans in the split {plan.train_split!r}")
 
     torch.manual_seed(plan.seed)
     if not isinstance(model, Segmenter):
-        model = Segmenter(plan.segmenter_config(dataset.classes), model if isinstance(model, nn.Module) else None)
+        model = Segmenter(plan.config(dataset.classes), model if isinstance(model, nn.Module) else None)
     check_classes(model, dataset)
     if workers is None:
         workers = 0 if target.type == "cpu" else min(8, (os.cpu_count() or 1) // max(devices, 1))
-    task = SegmentationTask(model.train(), plan, scans, val_scans, workers)
+    task = SegmentationTask(model.train(), plan, dataset, workers)
+    if not task.scans:
+        raise ValueError(f"{data} has no scans in the split {plan.train_split!r}")
 
     with _quiet_lightning():
         trainer = _trainer(task, out, target, devices, stop_after)
@@ -78,7 +77,8 @@ def train(
             size = sum(value.numel() for value in model.parameters())
             console.print(
                 f"Training {plan.model.name} ({size:,} parameters, {len(model.classes)} classes) on {target}: "
-                f"{task.steps} steps of {plan.batch_size}, from {len(scans)} scans; {len(val_scans)} to validate on"
+                f"{task.steps} steps of {plan.batch_size}, from {len(task.scans)} scans; "
+                f"{len(task.val_scans)} to validate on"
             )
         saved = out / CHECKPOINT if resume and (out / CHECKPOINT).exists() else None
         trainer.fit(task, ckpt_path=saved, weights_only=True)

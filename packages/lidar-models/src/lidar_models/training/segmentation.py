@@ -1,6 +1,5 @@
 """The segmentation task as a Lightning module, for every segmenter."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import lightning
@@ -9,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lidar_models.datasets import Scan
-from lidar_models.evaluation import count_predictions
-from lidar_models.metrics.segmentation import segmentation_scores
+from lidar_models.datasets import Dataset
+from lidar_models.datasets.clips import labelled_clips
+from lidar_models.evaluation import count_predictions, official_scores
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.recipes import Recipe
 from lidar_models.segmenter import Segmenter
@@ -19,12 +18,12 @@ from lidar_models.training.batches import Batch, Batches, passes_per_step
 
 
 class SegmentationTask(lightning.LightningModule):
-    def __init__(
-        self, model: Segmenter, recipe: Recipe, scans: Sequence[Scan], val_scans: Sequence[Scan], workers: int
-    ) -> None:
+    def __init__(self, model: Segmenter, recipe: Recipe, dataset: Dataset, workers: int) -> None:
         super().__init__()
-        self.model, self.recipe, self.scans, self.val_scans, self.workers = model, recipe, scans, val_scans, workers
-        self.steps = recipe.steps or recipe.epochs * -(-len(scans) // recipe.batch_size)
+        self.model, self.recipe, self.dataset, self.workers = model, recipe, dataset, workers
+        self.scans = labelled_clips(dataset, recipe.train_split, recipe.past_frames)
+        self.val_scans = labelled_clips(dataset, recipe.val_split, recipe.past_frames) if recipe.validations else []
+        self.steps = recipe.steps or recipe.epochs * -(-len(self.scans) // recipe.batch_size)
         self.first_step = 0
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -51,9 +50,12 @@ class SegmentationTask(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         settings = self.recipe.optimizer
-        optimizer = settings.build(self.parameters())
+        optimizer = settings.build(self.model)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: settings.rate_factor(step, self.steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.recipe.optimizer.set_momentum(optimizer, self.global_step, self.steps)
 
     def validate(self) -> dict[str, float]:
         """Each rank scores its share of the scans, with the batch-norm statistics that rank 0 saves."""
@@ -62,5 +64,5 @@ class SegmentationTask(lightning.LightningModule):
             torch.distributed.broadcast(buffer, 0)
         counts = count_predictions(self.model, (self.val_scans[i] for i in range(rank, len(self.val_scans), ranks)))
         total = self.trainer.strategy.reduce(torch.as_tensor(counts, device=self.device), reduce_op="sum")
-        scores = segmentation_scores(total.cpu().numpy(), self.model.classes)
+        scores = official_scores(total.cpu().numpy(), self.dataset)
         return {"miou": scores["miou"], "accuracy": scores["accuracy"]}

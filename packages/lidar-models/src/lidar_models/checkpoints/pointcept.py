@@ -1,0 +1,71 @@
+"""The names and layouts of Pointcept's PTv3 checkpoints."""
+
+import re
+from pathlib import Path
+
+from torch import Tensor
+
+from lidar_models.model_folder import load_weights
+from lidar_models.models.ptv3 import PTv3
+from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.segmenter import Segmenter
+
+GENERATION_NEEDED = (
+    "Pointcept's releases store the same weight names but compute differently, so name the one that trained this "
+    "checkpoint. All released weights are v1.5.1: pass --generation v1.5.1. For your own runs it may also be v1.5.2 "
+    "(the standalone model too) or v1.6 (and later)"
+)
+_STEM = "backbone.embedding.stem.conv.weight"
+_RENAMES = {
+    r"^backbone\.": "",
+    r"^seg_head": "head",
+    r"^embedding\.stem\.conv": "stem",
+    r"^embedding\.stem\.norm": "stem_norm.norm",
+    r"^enc\.enc(\d+)\.down": lambda match: f"pools.{int(match[1]) - 1}",
+    r"^dec\.dec(\d+)\.up": r"unpools.\1",
+    r"^(enc|dec)\.\1(\d+)\.block": r"\1oder.\2.blocks.",
+    r"\.norm\.0\.": ".norm.",
+    r"\.proj\.0": ".proj",
+    r"\.proj\.1": ".norm",
+    r"\.proj_skip\.0": ".skip_proj",
+    r"\.proj_skip\.1": ".skip_norm",
+    r"\.cpe\.0": ".xcpe.conv",
+    r"\.cpe\.1": ".xcpe.linear",
+    r"\.cpe\.2": ".xcpe.norm",
+    r"\.norm1\.0": ".attention_norm",
+    r"\.norm2\.0": ".mlp_norm",
+    r"\.attn": ".attention",
+    r"\.rpe\.rpe_table": ".position_table",
+    r"\.mlp\.0\.fc1": ".mlp.0",
+    r"\.mlp\.0\.fc2": ".mlp.2",
+}
+
+
+def import_ptv3(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Segmenter:
+    if _STEM not in weights:
+        raise ValueError(f"{source}: not a PTv3 segmentation checkpoint, as it has no {_STEM}")
+    if "embedding_table.weight" in weights or any(
+        re.search(r"\.norm\.\d\.", name) for name in weights if ".stem." in name
+    ):
+        raise ValueError(
+            f"{source}: a multi-dataset (PPT) checkpoint, with norms for each data set; those cannot be imported, "
+            "so take one that was trained on a single data set"
+        )
+    assert isinstance(recipe.model, PTv3)
+    model = Segmenter(load_recipe(recipe, {"signed_colors": recipe.model.generation != "v1.6"}).config())
+    load_weights(model.network, {f"backbone.{name}": value for name, value in convert_weights(weights).items()}, source)
+    return model
+
+
+def convert_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The state of a `PointTransformerV3`."""
+    converted = {}
+    for name, value in weights.items():
+        if name == _STEM and value.shape[:3] == (5, 5, 5):  # spconv 2.1 stores only this one as (k, k, k, out, in)
+            value = value.transpose(3, 4)
+        elif value.ndim == 5:
+            value = value.permute(1, 2, 3, 4, 0)
+        for pattern, replacement in _RENAMES.items():
+            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        converted[name] = value
+    return converted

@@ -1,0 +1,65 @@
+"""A point cloud in memory."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Every row of a cloud, in its own order and precision.
+
+    Attributes:
+        xyz: (N, 3) in metres, z up.
+        intensity: (N,), if there is one.
+        intensity_scale: the intensity of the strongest return, if the format fixes it.
+        colors: (N, 3) red, green and blue from 0 to 255, if there are any.
+        normals: (N, 3) of unit length, if there are any.
+        pose: (4, 4) from these points to coordinates that other frames of the same drive share, if it is known.
+        time: when it was taken, in seconds, if that is known.
+        rings: (N,) each point's laser, 0 being the lowest, if the file says.
+    """
+
+    xyz: np.ndarray
+    intensity: np.ndarray | None = None
+    intensity_scale: float | None = None
+    colors: np.ndarray | None = None
+    normals: np.ndarray | None = None
+    pose: np.ndarray | None = None
+    time: float | None = None
+    rings: np.ndarray | None = None
+
+    @staticmethod
+    def from_rows(rows: Any, intensity_scale: float | None = None) -> "Cloud":
+        """From an array of x, y, z and then either intensity, or red, green, blue and perhaps normals.
+
+        The further columns stand in both roles, and a model takes the ones it needs.
+        """
+        rows = np.asarray(rows)
+        if rows.ndim != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "fiu":
+            raise ValueError(f"expected rows of x, y, z and intensity, but got {rows.dtype} of shape {rows.shape}")
+        intensity = rows[:, 3] if rows.shape[1] > 3 else None
+        colors, normals = rows[:, 3:6] if rows.shape[1] >= 6 else None, rows[:, 6:9] if rows.shape[1] >= 9 else None
+        return Cloud(rows[:, :3], intensity, intensity_scale, colors, normals)
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    def returns(self, *, from_sensor: bool = True) -> np.ndarray:
+        """(N,) which rows are real returns: finite, and not at (0, 0, 0), where sensors put the missing ones."""
+        x, y, z = self.xyz.T
+        real = np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0) | (z != 0) | (not from_sensor))
+        return real if self.intensity is None else real & np.isfinite(self.intensity)
+
+    def seen_from(self, other: "Cloud") -> "Cloud":
+        """This cloud in the frame of another one of the same drive."""
+        if np.shape(self.pose) != (4, 4) or np.shape(other.pose) != (4, 4):  # type: ignore[arg-type]
+            raise ValueError("to align past frames, the cloud and each of them need a `pose` of shape (4, 4)")
+        motion = np.linalg.solve(np.asarray(other.pose, np.float64), np.asarray(self.pose, np.float64))
+        if not np.isfinite(motion).all():
+            raise ValueError("a pose holds NaN or infinity")
+        turn, shift = motion[:3, :3].T, motion[:3, 3]
+        with np.errstate(invalid="ignore"):  # rows that are no real return stay so
+            normals = None if self.normals is None else self.normals @ turn
+            return replace(self, xyz=self.xyz @ turn + shift, normals=normals, pose=other.pose)

@@ -1,0 +1,129 @@
+"""What a model folder's `config.json` holds, and how it turns clouds into a network's input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, model_validator
+from torch import Tensor
+
+from lidar_models.cloud import Cloud
+from lidar_models.models import ARCHITECTURES, Architecture
+from lidar_models.settings import Settings, look_up
+from lidar_models.transforms import Voting
+from lidar_models.transforms.channels import COLORS, GROUPS, INTENSITY, NORMALS, XYZ, Bounds
+from lidar_models.transforms.normals import estimate_normals
+
+FORMAT_VERSION = 1
+MAX_DISTANCE = 10_000  # metres from the sensor; further points are in some map's frame
+INTENSITY_HEADROOM = 2  # an intensity above this many times the model's scale is on another scale
+
+
+def _architecture(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    name = str(value.get("name")).lower()
+    return look_up(ARCHITECTURES, name, "model").model_validate({**value, "name": name})
+
+
+class ModelSettings(Settings):
+    """What a recipe hands on to the models that it trains."""
+
+    model: Annotated[SerializeAsAny[Architecture], BeforeValidator(_architecture)]
+    dataset: str = "semantickitti"  # the layout that a data folder is read in
+    input_channels: tuple[str, ...] = XYZ + INTENSITY
+    intensity_scale: PositiveFloat = 1.0  # the intensity of the strongest return, as the network sees it
+    signed_colors: bool = False  # whether the network sees colours from -1 to 1, not from 0 to 1
+    recentre: Literal["no", "floor centre"] = "no"  # the latter: x and y to their range's middle, z to its lowest
+    clip: Bounds | None = None
+    past_frames: int = Field(default=0, ge=0, le=100)  # earlier frames, aligned by pose, that join each cloud
+    tta: Voting = Voting()
+
+    @model_validator(mode="after")
+    def _check_input(self) -> Self:
+        given = self.input_channels
+        if given != sum((group for group in GROUPS if group is XYZ or group[0] in given), ()):
+            others = "; ".join(", ".join(group) for group in GROUPS[1:])
+            raise ValueError(f"input_channels must be x, y, z and then, in this order, any of: {others}")
+        if self.clip is not None and any(self.clip[axis] >= self.clip[axis + 3] for axis in range(3)):
+            raise ValueError("clip must be the lowest x, y and z, and then the highest")
+        return self
+
+    def network_input(self, cloud: Cloud, past: Sequence[Cloud] = ()) -> tuple[Tensor, np.ndarray]:
+        """The real returns of a cloud and its past, as float32 rows of the input channels with colours from 0 to 1.
+
+        Also which rows those are, counting through the cloud and then each past one.
+        """
+        frames = [self._real_columns(cloud, None), *(self._real_columns(frame, cloud) for frame in past)]
+        starts = np.cumsum([0, len(cloud), *map(len, past)])
+        rows = np.concatenate([start + kept for start, (_, kept) in zip(starts, frames, strict=False)])
+        values = [np.concatenate(parts) for parts in zip(*(columns for columns, _ in frames), strict=True)]
+        if self.recentre == "floor centre" and len(rows):
+            x, y, z = (column.astype(np.float64) for column in values[:3])
+            values[:3] = x - (x.min() + x.max()) / 2, y - (y.min() + y.max()) / 2, z - z.min()
+        if (distance := max(np.abs(column).max(initial=0) for column in values[:3])) > MAX_DISTANCE:
+            raise ValueError(
+                f"points lie up to {distance:.0f} m from the origin, past the limit of {MAX_DISTANCE} m; "
+                "give them in metres, and subtract the sensor's position first"
+            )
+        return torch.from_numpy(np.stack(values, axis=1, dtype=np.float32)), rows
+
+    def _real_columns(self, cloud: Cloud, present: Cloud | None) -> tuple[list[np.ndarray], np.ndarray]:
+        """One array for each input channel, in the frame of `present` if that is given; and the rows kept."""
+        for group, name in (INTENSITY, "intensity"), (COLORS, "colors"), (NORMALS, "normals"):
+            if group[0] not in self.input_channels:
+                cloud = replace(cloud, **{name: None})  # type: ignore[arg-type]
+            elif getattr(cloud, name) is None and group is not NORMALS:
+                raise ValueError(f"the model needs {', '.join(self.input_channels)}, but the cloud has no {name}")
+        rows = np.flatnonzero(cloud.returns(from_sensor=self.recentre == "no"))
+        cloud = cloud if present is None else cloud.seen_from(present)
+        values = [column[rows] for column in cloud.xyz.T]
+        if cloud.intensity is not None:
+            values.append(self._rescaled(cloud.intensity[rows], cloud.intensity_scale))
+        if cloud.colors is not None:
+            values.extend(_unit_colors(cloud.colors[rows]).T)
+        if NORMALS[0] in self.input_channels:
+            values.extend(_normals(cloud.xyz[rows], None if cloud.normals is None else cloud.normals[rows]).T)
+        return values, rows
+
+    def _rescaled(self, intensity: np.ndarray, scale: float | None) -> np.ndarray:
+        if scale is not None:
+            return intensity * (self.intensity_scale / scale)
+        if np.abs(intensity).max(initial=0) > INTENSITY_HEADROOM * self.intensity_scale:
+            raise ValueError(
+                f"intensities run from {intensity.min():g} to {intensity.max():g}, but the model takes 0 to "
+                f"{self.intensity_scale:g}; check the file's columns, or give its intensity scale (such as 255)"
+            )
+        return intensity
+
+
+def _unit_colors(colors: np.ndarray) -> np.ndarray:
+    low, high = colors.min(initial=0), colors.max(initial=0)
+    if not 0 <= low <= high <= 255:
+        raise ValueError(f"colours must run from 0 to 255, or as floats from 0 to 1, but run from {low:g} to {high:g}")
+    return colors if colors.dtype.kind == "f" and high <= 1 else colors / np.float32(255)
+
+
+def _normals(xyz: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+    """Those given, and estimates where there are none."""
+    if given is None:
+        return estimate_normals(xyz)
+    known = np.isfinite(given).all(1, keepdims=True)
+    if np.abs(given).max(initial=0, where=known) > 1.01:
+        raise ValueError("normals must have unit length, but some are longer; check the file's columns")
+    return given if known.all() else np.where(known, given, estimate_normals(xyz))
+
+
+class ModelConfig(ModelSettings):
+    format_version: int = FORMAT_VERSION
+    task: Literal["segment"] = "segment"
+    classes: tuple[str, ...] = Field(min_length=1)
+    label_ids: tuple[Annotated[int, Field(gt=0, lt=2**16)], ...]  # what stands for each class in a result file
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        if not len(self.classes) == len(set(self.classes)) == len(set(self.label_ids)) == len(self.label_ids):
+            raise ValueError("classes and label_ids must be distinct, and as many of one as of the other")
+        return self

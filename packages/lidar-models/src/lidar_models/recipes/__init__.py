@@ -1,0 +1,73 @@
+"""The named recipes, and reading others from files."""
+
+import json
+import tomllib
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lidar_models.recipes import link, ptv3
+from lidar_models.recipes.optimizer import Optimizer
+from lidar_models.recipes.recipe import Recipe
+from lidar_models.segmenter import Segmenter
+from lidar_models.settings import look_up
+
+__all__ = ["RECIPES", "Optimizer", "Recipe", "create_model", "load_recipe"]
+
+RECIPES = link.RECIPES | ptv3.RECIPES
+
+
+def load_recipe(recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | None = None) -> Recipe:
+    """A named recipe, or one from a TOML or JSON file, with `settings` such as `{"model.channels": 32}` on top.
+
+    A file holds a whole recipe, or `base = "a recipe's name"` and what differs from it.
+    """
+    settings, source = dict(settings or {}), "the recipe" if isinstance(recipe, Recipe) else str(recipe)
+    if isinstance(recipe, Recipe):
+        values = recipe.model_dump()
+    elif Path(recipe).suffix.lower() in (".toml", ".json"):
+        stored = _read_file(Path(recipe))
+        values = look_up(RECIPES, str(stored.pop("base")), "recipe").model_dump() if "base" in stored else {}
+        _apply(values, stored)
+    else:
+        values = look_up(RECIPES, str(recipe), "recipe").model_dump()
+    _apply(values, settings)
+    return Recipe.parse(values, source)
+
+
+def create_model(
+    recipe: str | PathLike | Recipe,
+    *,
+    classes: Sequence[str] | int | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Segmenter:
+    """A recipe's network with fresh weights, for its data set's classes or for `classes`: their names or number."""
+    names = [str(label) for label in range(classes)] if isinstance(classes, int) else classes
+    return Segmenter(load_recipe(recipe, settings).config(names))
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        values = tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    if not isinstance(values, dict):
+        raise ValueError(f"{path}: expected a table of settings")
+    return values
+
+
+def _apply(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Merge in changes, which may be nested, dotted or both."""
+    if "epochs" in changes and "steps" not in changes:
+        values["steps"] = None  # or the recipe's steps would overrule the epochs that were asked for
+    for key, change in changes.items():
+        name, _, rest = key.partition(".")
+        change = {rest: change} if rest else change
+        if isinstance(change, Mapping):
+            if not isinstance(values.get(name), dict):
+                values[name] = {}
+            _apply(values[name], change)
+        else:
+            values[name] = change

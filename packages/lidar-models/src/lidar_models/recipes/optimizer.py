@@ -1,0 +1,59 @@
+"""Optimisers and their schedules."""
+
+import math
+from typing import Any, Literal
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from torch import nn
+
+from lidar_models.settings import Settings
+
+START_FACTOR = 0.1  # of the peak rate, where one cycle begins
+MOMENTUM_DIP = 0.1  # at the peak of one cycle
+
+
+class Optimizer(Settings):
+    """SGD with Nesterov momentum, or AdamW.
+
+    The "cosine" schedule rises linearly for `warmup_steps`, and then decays. "one-cycle" rises for `warmup_share` of
+    the run and falls to `final_factor`, both along cosines, while the momentum does the opposite.
+    """
+
+    name: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: PositiveFloat = 0.24
+    block_factor: PositiveFloat = 1.0  # on the rate of parameters with "block" in their name
+    momentum: float = Field(default=0.9, gt=0, lt=1)  # AdamW's β1
+    weight_decay: NonNegativeFloat = 1e-4
+    schedule: Literal["cosine", "one-cycle"] = "cosine"
+    warmup_steps: NonNegativeInt = 250
+    warmup_share: float = Field(default=0.04, gt=0, lt=1)
+    final_factor: float = Field(default=1e-3, ge=0, le=1)
+
+    def build(self, model: nn.Module) -> torch.optim.Optimizer:
+        by_factor: dict[float, list[nn.Parameter]] = {1.0: []}
+        for name, parameter in model.named_parameters():
+            by_factor.setdefault(self.block_factor if "block" in name else 1.0, []).append(parameter)
+        groups = [{"params": group, "lr": self.learning_rate * factor} for factor, group in by_factor.items()]
+        options: dict[str, Any] = {"weight_decay": self.weight_decay}
+        if self.name == "sgd":
+            return torch.optim.SGD(groups, momentum=self.momentum, nesterov=True, **options)
+        return torch.optim.AdamW(groups, betas=(self.momentum, 0.999), fused=True, **options)
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        if self.schedule == "one-cycle":
+            return self._cycle(step, steps, START_FACTOR, 1, self.final_factor)
+        if step < self.warmup_steps:
+            return (step + 1) / self.warmup_steps
+        return (1 + math.cos(math.pi * (step - self.warmup_steps) / steps)) / 2
+
+    def set_momentum(self, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
+        if self.schedule == "one-cycle":
+            value = self._cycle(step, steps, self.momentum, max(self.momentum - MOMENTUM_DIP, 0), self.momentum)
+            for group in optimizer.param_groups:
+                group.update({"betas": (value, group["betas"][1])} if "betas" in group else {"momentum": value})
+
+    def _cycle(self, step: int, steps: int, start: float, peak: float, end: float) -> float:
+        turn = max(self.warmup_share * steps - 1, 0)
+        foot, distance = (start, 1 - step / turn) if step < turn else (end, (step - turn) / max(steps - 1 - turn, 1))
+        return foot + (peak - foot) * (1 + math.cos(math.pi * distance)) / 2

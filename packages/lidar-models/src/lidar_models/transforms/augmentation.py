@@ -1,0 +1,87 @@
+"""Random changes to a cloud that keep its rows."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from lidar_models.settings import Settings
+from lidar_models.transforms.channels import COLORS, INTENSITY, XYZ, Bounds, clipped, columns, moved, rotation
+
+MAX_NOISE_CELLS = 2**26
+
+
+class Augmentation(Settings):
+    """The steps come in the order of these settings."""
+
+    rotate: bool = True  # by any angle about z
+    rotate_probability: float = Field(default=1.0, ge=0, le=1)  # for that turn, and for each tilt
+    tilt: float = Field(default=0.0, ge=0)  # the largest turn about x and about y, in degrees
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.95, 1.05)
+    flip: bool = True  # x and y, each with probability ½
+    shift: float = Field(default=0.0, ge=0)  # standard deviation along each axis, in metres
+    intensity_gain: float = Field(default=0.0, ge=0, lt=1)  # the factor is uniform within 1 ± this
+    jitter: float = Field(default=0.0, ge=0)  # each coordinate's own standard deviation; cut off at 4 times that
+    elastic: tuple[tuple[PositiveFloat, PositiveFloat], ...] = ()  # the pitch and strength of each distortion
+    color: bool = False  # contrast, a tint and noise
+
+    def __call__(
+        self, points: Tensor, random: np.random.Generator, channels: Sequence[str] = XYZ + INTENSITY,
+        clip: Bounds | None = None,
+    ) -> Tensor:  # fmt: skip
+        """`clip` applies right after the turn."""
+        turn = self._turn(random)
+        if clip is not None:
+            points, turn = clipped(moved(points, channels, turn), clip), np.eye(3)
+        scale = random.uniform(min(self.scale), max(self.scale))
+        mirror = [*random.choice([-1, 1], 2), 1] if self.flip else 1
+        gain = random.uniform(1 - self.intensity_gain, 1 + self.intensity_gain)
+        points = moved(points, channels, turn * mirror, scale, random.normal(0, self.shift, 3))
+        points[:, columns(channels, INTENSITY)] *= gain
+        if self.jitter:
+            points[:, :3] += _normal(random, len(points), 3).clamp_(-4, 4) * self.jitter
+        if self.elastic and len(points) and random.random() < 0.95:
+            for pitch, strength in self.elastic:
+                points[:, :3] += _smooth_noise(points[:, :3], pitch, random) * strength
+        if self.color and len(points) and COLORS[0] in channels:
+            points[:, columns(channels, COLORS)] = _recolored(points[:, columns(channels, COLORS)], random)
+        return points
+
+    def _turn(self, random: np.random.Generator) -> np.ndarray:
+        turn, tilt = np.eye(3), math.radians(self.tilt)
+        for axis, low, high in (2, 0, 2 * math.pi * self.rotate), (0, -tilt, tilt), (1, -tilt, tilt):
+            if high and (self.rotate_probability == 1 or random.random() < self.rotate_probability):
+                turn = turn @ rotation(axis, random.uniform(low, high))
+        return turn
+
+
+def _normal(random: np.random.Generator, *shape: int) -> Tensor:
+    return torch.from_numpy(random.standard_normal(shape, np.float32))
+
+
+def _smooth_noise(xyz: Tensor, pitch: float, random: np.random.Generator) -> Tensor:
+    """(N, 3): normal noise on a grid, box-blurred twice and interpolated at the points."""
+    places = (xyz - xyz.amin(0)) / pitch + 1
+    size = places.amax(0).floor() + 2
+    if size.prod() > MAX_NOISE_CELLS:
+        raise ValueError(f"an elastic pitch of {pitch} m is too fine for a cloud {size.max() * pitch:.0f} m across")
+    noise = _normal(random, 1, 3, *size.int().tolist()[::-1])
+    for _ in range(2):
+        noise = F.avg_pool3d(F.pad(noise, [1] * 6), 3, stride=1)
+    return F.grid_sample(noise, (2 * places / (size - 1) - 1)[None, None, None], align_corners=True)[0, :, 0, 0].T
+
+
+def _recolored(colors: Tensor, random: np.random.Generator) -> Tensor:
+    """Colours run from 0 to 1."""
+    if random.random() < 0.2:
+        low, high = colors.aminmax(dim=0)
+        colors = colors.lerp(torch.where(high > low, (colors - low) / (high - low), colors), random.random())
+    if random.random() < 0.95:
+        colors = (colors + colors.new_tensor(random.uniform(-0.05, 0.05, 3))).clamp_(0, 1)
+    if random.random() < 0.95:
+        colors = (colors + 0.05 * _normal(random, *colors.shape)).clamp_(0, 1)
+    return colors

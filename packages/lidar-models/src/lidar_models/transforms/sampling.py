@@ -1,0 +1,52 @@
+"""Choosing the points that a training step sees."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from lidar_models.models import Architecture
+from lidar_models.settings import Settings
+from linkconv import voxelize_cells
+
+DROPPED_SHARE = 0.2
+
+
+class VoxelSampling(Settings):
+    """Keeps one point of each voxel, so that the loss counts voxels; and of those at most `max_points`."""
+
+    dropout: float = Field(default=0.0, ge=0, le=1)  # the probability that a fifth of the points go first
+    voxel_size: PositiveFloat | None = None  # the network's is used if that is finer, or this is not given
+    pick: Literal["first", "random"] = "first"
+    max_points: PositiveInt | None = 80_000
+    max_share: float = Field(default=1.0, gt=0, le=1)
+    crop: Literal["random", "sphere"] = "random"  # a sphere keeps the points nearest to a random one
+
+    def rows(self, points: Tensor, network: Architecture, random: np.random.Generator) -> Tensor:
+        rows = torch.arange(len(points))
+        if self.dropout and random.random() < self.dropout:
+            rows = rows[np.flatnonzero(random.random(len(rows)) >= DROPPED_SHARE)]
+        if self.pick == "random":
+            rows = rows[random.permutation(len(rows))]
+        rows = self.thinned(points, rows, network)
+        most = min(int(np.ceil(self.max_share * len(rows))), self.max_points or len(rows))
+        if len(rows) <= most:
+            return rows
+        if self.crop == "random":
+            return rows[np.sort(random.choice(len(rows), most, replace=False))]
+        xyz = points[rows, :3]
+        distances = (xyz - xyz[random.integers(len(rows))]).square().sum(1).numpy()
+        return rows[np.sort(distances.argpartition(most)[:most])]
+
+    def thinned(self, points: Tensor, rows: Tensor, network: Architecture) -> Tensor:
+        """The first of `rows` in each voxel."""
+        size = min(filter(None, (self.voxel_size, getattr(network, "voxel_size", None))), default=None)
+        return rows if size is None else rows[first_rows(network.cells(points, size).index_select(0, rows))[0]]
+
+
+def first_rows(cells: Tensor) -> tuple[Tensor, Tensor]:
+    """Each voxel's first row, and each row's voxel."""
+    voxels, inverse = voxelize_cells(cells, torch.arange(len(cells), device=cells.device)[:, None], reduce="first")
+    return voxels.features[:, 0], inverse

@@ -1,0 +1,66 @@
+"""Test-time augmentation."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from lidar_models.models import Architecture
+from lidar_models.settings import Settings
+from lidar_models.transforms.augmentation import Augmentation
+from lidar_models.transforms.channels import moved, rotation
+from lidar_models.transforms.sampling import first_rows
+
+
+class View(Settings):
+    turn: float = 0.0  # about z, in degrees; 180 is the same as mirroring both x and y
+    scale: PositiveFloat = 1.0
+
+
+class Voting(Settings):
+    """LinK's way: the logits of `votes` augmented copies are averaged.
+
+    Or, if there are `views`, PTv3's way. The cloud is thinned to one point in each cell of `thinning` metres. Each view
+    of it is cut into fragments with one point in each voxel, until every point has been in one. Probabilities add up.
+    """
+
+    votes: PositiveInt = 10
+    augmentation: Augmentation = Augmentation()
+    views: tuple[View, ...] = ()
+    thinning: PositiveFloat | None = None
+
+    def logits(
+        self, run: Callable[[Tensor], Tensor], points: Tensor, channels: Sequence[str], network: Architecture
+    ) -> Tensor:
+        """`run` gives the logits of one cloud."""
+        if not self.views:
+            random = np.random.default_rng(0)
+            total = run(self.augmentation(points, random, channels))
+            for _ in range(self.votes - 1):
+                total = total + run(self.augmentation(points, random, channels))
+            return total / self.votes
+
+        kept = inverse = torch.arange(len(points))
+        if self.thinning is not None:
+            kept, inverse = first_rows(network.cells(points, self.thinning))
+        points, sums = points[kept], None
+        for view in self.views:
+            seen = moved(points, channels, rotation(2, math.radians(view.turn)).round(15), view.scale)
+            for rows in _fragments(seen, network):
+                probabilities = run(seen[rows]).softmax(1)
+                sums = probabilities.new_zeros(len(points), probabilities.shape[1]) if sums is None else sums
+                sums[rows] += probabilities
+        assert sums is not None
+        return sums.clamp_(min=torch.finfo(sums.dtype).tiny).log_()[inverse]
+
+
+def _fragments(points: Tensor, network: Architecture) -> Iterator[Tensor]:
+    """Fragment i holds the point i, counted round and round, of every voxel."""
+    size = getattr(network, "voxel_size", None)
+    voxels = torch.arange(len(points)) if size is None else first_rows(network.cells(points, size))[1]
+    order, counts = voxels.argsort(stable=True), voxels.bincount()
+    starts = counts.cumsum(0) - counts
+    return (order[starts + index % counts] for index in range(int(counts.max())))
