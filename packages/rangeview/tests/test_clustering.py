@@ -61,7 +61,7 @@ def test_fusion_is_the_product_of_gaussians(device, count, columns):
 
 @pytest.mark.parametrize("count", [0, 7])
 def test_fusion_gradients(device, count):
-    values, sigmas = torch.randn(count, 3).double().to(device), torch.rand(count).double().to(device) + 0.3
+    values, sigmas = torch.randn(count, 5).double().to(device), torch.rand(count).double().to(device) + 0.3
     cluster = torch.arange(count, device=device) % 3
     assert torch.autograd.gradcheck(fuse, (values.requires_grad_(), sigmas.requires_grad_(), cluster))
 

@@ -51,16 +51,17 @@ def perfect_output(model, boxes, sigma=1.0):
         azimuth = math.atan2(y, x)
         offset, turn = complex(box[0] - x, box[1] - y) / complex(x, y) * math.hypot(x, y), box[6] - azimuth
         sizes = [math.log(size / typical) for size, typical in zip(box[3:6], SIZES[label], strict=True)]
-        angles = math.cos(2 * turn), math.sin(2 * turn), 30 * math.cos(turn), 30 * math.sin(turn)
+        first = turn if model.one_vector else 2 * turn
+        angles = math.cos(first), math.sin(first), 30 * math.cos(turn), 30 * math.sin(turn)
         codes[i] = torch.tensor([offset.real, offset.imag, box[2] - z, *sizes, *angles, math.log(sigma), 0])
         logits[i, label] = 30
     output = output._replace(logits=logits.T.reshape(1, 3, 12, 61), codes=codes.view(1, 12, 61, -1, 12))
     return output, owner[owner >= 0].bincount()
 
 
-@pytest.mark.parametrize("nms", ["adaptive-hard", "fixed"])
-def test_perfect_codes_decode_to_the_labels(nms):
-    model = tiny(nms=nms)
+@pytest.mark.parametrize(("nms", "heading"), [("adaptive-hard", "axis"), ("fixed", "vector")])
+def test_perfect_codes_decode_to_the_labels(nms, heading):
+    model = tiny(nms=nms, heading=heading)
     output, counts = perfect_output(model, BOXES)
     found = model.decode(output)
     order = box_iou_3d(BOXES, found.boxes).argmax(1)
@@ -89,23 +90,34 @@ def test_inference_settings_change_after_construction():
     assert model.decode(output).boxes.shape == (0, 7)
 
 
-@pytest.mark.parametrize("options", [{}, {"box_loss": "kl"}, {"uncertainty": False}])
+@pytest.mark.parametrize("options", [{}, {"box_loss": "kl"}, {"heading": "vector"}, {"uncertainty": False}])
 def test_losses_of_known_errors(options):
-    model = tiny(**options)
+    model = tiny(balanced=False, mixture_weight=0.25, **options)
     predicted = BOXES + torch.tensor([0.1, 0, 0.2, 0, 0, 0, 0])
     output, counts = perfect_output(model, predicted, sigma=2)
     output.codes[..., :2, 0] += 3  # hindsight must pass over the first two components
-    losses, sigmas = model.loss(output, BOXES, LABELS), 2 / counts.sqrt() if model.uncertainty else torch.ones(3)
-    corners = 0.4 / sigmas + 8 * sigmas.log()
+    losses, sigmas = model.loss(output, BOXES, LABELS), 2 / counts.sqrt()
+    corners = 0.4 / sigmas + 8 * sigmas.log() if model.uncertainty else torch.tensor(0.4 / 0.25)
     if model.box_loss == "kl":
         corners = 8 * (sigmas / 0.05).log() + 4 * (0.05 * math.exp(-2) + 0.1 + 0.05) / sigmas - 8
     assert losses["corners"].item() == pytest.approx(corners.mean().item(), abs=1e-3)
-    assert losses["height"].item() == pytest.approx((0.2 / sigmas).mean().item(), abs=1e-3)
+    assert losses["height"].item() == pytest.approx(0.2 / 0.25, abs=1e-3)
     assert losses["mixture"].item() == pytest.approx(0.25 * math.log(3) * 2 / 3, abs=1e-5)
     assert losses["class"] + losses["direction"] < 1e-5
     assert model.loss(perfect_output(model, BOXES)[0], BOXES, LABELS)["point"] < 1e-3
     flat = model.loss(output._replace(logits=0 * output.logits), BOXES, LABELS)["class"]
     assert flat.item() == pytest.approx(model.class_weight * (2 / 3) ** 2 * math.log(3))
+
+
+@pytest.mark.parametrize("balanced", [False, True])
+def test_the_best_fused_sigma_is_the_mean_error(balanced):
+    model, box = tiny(balanced=balanced, components=1), BOXES[:1]
+    points = points_in_boxes(scan(), box).eq(0).sum()
+    for factor, slope in [(0.9, -1), (1.1, 1)]:
+        shifted = BOXES + torch.tensor([0.1, 0.3, 0, 0, 0, 0, 0])
+        output, _ = perfect_output(model, shifted, sigma=factor * 0.2 * math.sqrt(points))
+        loss = model.loss(output._replace(codes=output.codes.requires_grad_()), box, LABELS[:1])["corners"]
+        assert torch.autograd.grad(loss, output.codes)[0][..., 10].sum().sign() == slope
 
 
 def test_ignored_objects_count_for_nothing():
@@ -118,7 +130,9 @@ def test_ignored_objects_count_for_nothing():
     assert torch.equal(gradients[1].flatten(3).any(3).flatten(), (owner == 0) | (owner == 2))
 
 
-@pytest.mark.parametrize("options", [{}, {"box_loss": "kl", "components": 1}, {"uncertainty": False}])
+@pytest.mark.parametrize(
+    "options", [{}, {"box_loss": "kl", "components": 1, "heading": "vector"}, {"uncertainty": False}]
+)
 def test_it_overfits_a_scene(options):
     model, points, steps = tiny(nms="fixed", **options), scan(), 200
     optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.95))

@@ -1,4 +1,4 @@
-"""Mean shift's step for one bin, for the CPU and CUDA kernels. A row of `bins` is a mean x and y, and a count."""
+"""Mean shift's kernel, for the CPU and CUDA loops. A bin is a mean x and y, and a count."""
 
 import math
 from typing import Any
@@ -7,8 +7,7 @@ from rangeview._launch import helper
 
 
 @helper
-def add_neighbour(sums: tuple, own: Any, other: Any, bin_size: float) -> tuple:
-    """Sums are of offsets, so that a bin without neighbours stays exactly where it is."""
+def pull(own: Any, other: Any, bin_size: float) -> tuple:
+    """The offset to another bin, and the weight of each member there."""
     dx, dy = other[0] - own[0], other[1] - own[1]
-    weight = other[2] * math.exp(-(dx * dx + dy * dy) / (2 * bin_size * bin_size))
-    return sums[0] + weight * dx, sums[1] + weight * dy, sums[2] + weight
+    return dx, dy, math.exp(-(dx * dx + dy * dy) / (2 * bin_size * bin_size))

@@ -7,14 +7,14 @@ import torch
 from numba import cuda
 from torch import Tensor
 
-from rangeview._bins import add_neighbour
+from rangeview._bins import pull
 from rangeview._launch import run_numba
 from rangeview._overlap import BEV, contains, pair_overlap, read_box
 from rangeview._pixels import as_float32, claim, locate, row_of, row_tables, vote_for
-from rangeview._reference import clustering, laser_ids, take_rows, weighted_sums
+from rangeview._reference import clustering, fuse, laser_ids, take_rows
 from rangeview._suppression import outranks, sigma_beside
 
-__all__ = ["laser_ids", "take_rows", "weighted_sums"]  # the ops that are taken as they are
+__all__ = ["fuse", "laser_ids", "take_rows"]  # the ops that are taken as they are
 
 WAITING, CHOSEN, KEPT, DROPPED = range(4)
 UNCLAIMED = 2**63 - 1
@@ -124,17 +124,19 @@ def _vote(
 
 def _shift(moved: Any, bins: Any, keys: Any, bin_size: float, side: int) -> None:
     for row in range(cuda.grid(1), len(bins), cuda.gridsize(1)):
-        sums = (0.0, 0.0, 0.0)
+        sum_x = sum_y = total = 0.0
         for x in range(-1, 2):
             first, other, end = keys[row] + x * side - 1, 0, len(keys)
             while other < end:  # one search finds three neighbours, for their keys are consecutive
                 middle = (other + end) // 2
                 other, end = (middle + 1, end) if keys[middle] < first else (other, middle)
             while other < len(keys) and keys[other] <= first + 2:
-                sums = add_neighbour(sums, bins[row], bins[other], bin_size)
+                dx, dy, kernel = pull(bins[row], bins[other], bin_size)
+                weight = kernel * bins[other, 2]
+                sum_x, sum_y, total = sum_x + weight * dx, sum_y + weight * dy, total + weight
                 other += 1
-        moved[row, 0] += sums[0] / sums[2]
-        moved[row, 1] += sums[1] / sums[2]
+        moved[row, 0] += sum_x / total
+        moved[row, 1] += sum_y / total
 
 
 def _choose(

@@ -75,7 +75,14 @@ def vote_for(
     """One point's label. `gaps` and `voters` are scratch, a slot for each neighbour."""
     _, height, width = labels.shape
     cloud, row, column = pixel // (height * width), pixel // width % height, pixel % width
-    reach, count = len(scales) // 2, 0
+    reach, count, own = len(scales) // 2, 0, labels[cloud, row, column]
+    if reach <= column < width - reach:  # the usual case is a window with one label
+        mixed = False
+        for y in range(max(row - reach, 0), min(row + reach + 1, height)):
+            for x in range(column - reach, column + reach + 1):
+                mixed |= (labels[cloud, y, x] != own) & (range_image[cloud, y, x] < np.inf)
+        if not mixed:
+            return max(own, -1)
     for y in range(max(row - reach, 0), min(row + reach + 1, height)):
         for step in range(-reach, reach + 1):
             x = column + step

@@ -68,14 +68,14 @@ def _fake_fusion(values: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
 
 @op("(Tensor values, Tensor sigmas, Tensor cluster) -> (Tensor, Tensor)", _fake_fusion)
 def _fuse(backend: Any, values: Tensor, sigmas: Tensor, cluster: Tensor) -> tuple[Tensor, Tensor]:
-    check_positive("sigmas", sigmas)
     least, most = map(int, cluster.aminmax()) if len(cluster) else (0, -1)
     if least < 0 or most > max(len(cluster), 2**24):
         raise ValueError(f"clusters must be numbered from 0 without large gaps, but run from {least} to {most}")
-    sums, weights = backend.weighted_sums(values, sigmas, cluster, most + 1)
-    if not math.isfinite(sums.sum()):
+    means, fused = backend.fuse(values, sigmas, cluster, most + 1)
+    if not math.isfinite(means.sum()):  # back ends turn a bad σ into NaN
+        check_positive("sigmas", sigmas)
         check_finite("values", values)
-    return (sums / weights.clamp(min=torch.finfo(weights.dtype).tiny)[:, None]).to(values), weights.rsqrt().to(values)
+    return means, fused
 
 
 def _save_fusion(ctx: Any, inputs: tuple, output: tuple) -> None:

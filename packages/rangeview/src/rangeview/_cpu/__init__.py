@@ -1,12 +1,13 @@
 """The ops as Numba kernels for the CPU."""
 
 from rangeview._cpu.boxes import box_overlap, points_in_boxes
-from rangeview._cpu.clustering import mean_shift, weighted_sums
+from rangeview._cpu.clustering import fuse, mean_shift
 from rangeview._cpu.nms import suppress
 from rangeview._cpu.projection import laser_ids, project, take_rows, vote
 
 __all__ = [
     "box_overlap",
+    "fuse",
     "laser_ids",
     "mean_shift",
     "points_in_boxes",
@@ -14,5 +15,4 @@ __all__ = [
     "suppress",
     "take_rows",
     "vote",
-    "weighted_sums",
 ]

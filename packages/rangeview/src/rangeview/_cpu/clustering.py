@@ -1,89 +1,147 @@
-import math
+"""Indices are made unsigned where that spares the test for wrapping around."""
+
 from typing import Any
 
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from torch import Tensor
 
-from rangeview._bins import add_neighbour
+from rangeview._bins import pull
 from rangeview._cpu.hashing import new_table, slot_of
 from rangeview._launch import helper, serial
 
 
 def mean_shift(centers: Tensor, groups: Tensor, grid: tuple, iterations: int) -> Tensor:
     """Bins are numbered as they first appear, so the clusters are too."""
-    cluster = np.empty(len(centers), np.int64)
-    bins, keys, table = _pooled(cluster, centers, groups, grid)
-    merged = np.arange(len(bins))
-    for _ in range(iterations):
-        moved, parents = np.empty_like(bins), np.empty(len(bins), np.int64)
-        _shift(moved, bins, keys, table, grid)
-        bins, keys, table = _pooled(parents, moved, keys // grid[2] ** 2, grid)
-        merged = parents[merged]
-    return torch.from_numpy(merged.take(cluster))
+    rows = len(centers)
+    cluster, bins, keys, table = (
+        np.empty(rows, np.int64),
+        np.empty((rows, 3)),
+        np.empty(rows, np.int64),
+        new_table(rows),
+    )
+    count = _pool_centers(cluster, bins, keys, table, centers.reshape(-1), groups, grid)
+    _iterate(cluster, bins, keys, table, count, np.empty((count, 3)), np.empty((2, count), np.int64), grid, iterations)
+    return torch.from_numpy(cluster)
 
 
-def weighted_sums(values: Tensor, sigmas: Tensor, cluster: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    sums, weights = np.zeros((count, values.shape[1])), np.zeros(count)
-    _add_weighted(sums, weights, values, sigmas, cluster)
-    return torch.from_numpy(sums), torch.from_numpy(weights)
-
-
-def _pooled(parents: np.ndarray, rows: Any, groups: Any, grid: tuple) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    bins, keys, table = np.empty((len(rows), 3)), np.empty(len(rows), np.int64), new_table(len(rows))
-    count = _pool(parents, bins, keys, table, rows, groups, grid)
-    return bins[:count], keys[:count], table
+def fuse(values: Tensor, sigmas: Tensor, cluster: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    means, fused = values.new_empty(count, values.shape[1]), values.new_empty(count)
+    _fuse(means, fused, np.zeros(means.shape), np.zeros(count), values, sigmas, cluster)
+    return means, fused
 
 
 @helper
-def _probe(key: int, keys: Any, table: Any) -> int:
+def _key(group: int, x: float, y: float, grid: tuple) -> Any:
+    bin_size, origin, side = grid
+    return (group * side + np.int64(np.floor(x / bin_size)) - origin) * side + np.int64(np.floor(y / bin_size)) - origin
+
+
+@helper
+def _probe(key: int, keys: Any, table: Any) -> Any:
     """The slot that holds a key, or the empty one where it belongs."""
     slot = slot_of(key, table)
-    while table[slot] >= 0 and keys[table[slot]] != key:
-        slot = (slot + 1) & (len(table) - 1)
+    while table[slot] >= 0 and keys[np.uint32(table[slot])] != key:
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
     return slot
 
 
+@helper
+def _add(key: int, x: float, y: float, members: float, bins: Any, keys: Any, table: Any, count: int) -> tuple:
+    """Add to the sums of a key's bin. Returns that bin, and how many bins there now are."""
+    slot = _probe(key, keys, table)
+    if table[slot] < 0:
+        table[slot], keys[count] = count, key
+        bins[count, 0] = bins[count, 1] = bins[count, 2] = 0
+        count += 1
+    row = np.uint32(table[slot])
+    bins[row, 0] += members * x
+    bins[row, 1] += members * y
+    bins[row, 2] += members
+    return row, count
+
+
 @serial
-def _pool(parents: Any, bins: Any, keys: Any, table: Any, rows: Any, groups: Any, grid: tuple) -> int:
-    """Pool centres, or bins with their counts, and return how many bins that makes."""
-    bin_size, origin, side = grid
+def _pool_centers(cluster: Any, bins: Any, keys: Any, table: Any, xy: Any, groups: Any, grid: tuple) -> int:
+    for row in range(len(cluster)):  # apart from the next loop, so that it vectorises
+        cluster[row] = _key(groups[row], xy[2 * row], xy[2 * row + 1], grid)
     count = 0
-    for row in range(len(rows)):
-        x, y, members = rows[row, 0], rows[row, 1], rows[row, 2] if rows.shape[1] > 2 else 1.0
-        key = (groups[row] * side + math.floor(x / bin_size) - origin) * side + math.floor(y / bin_size) - origin
-        slot = _probe(key, keys, table)
-        if table[slot] < 0:
-            table[slot], keys[count] = count, key
-            bins[count, 0] = bins[count, 1] = bins[count, 2] = 0
-            count += 1
-        parents[row], parent = table[slot], bins[table[slot]]
-        parent[0] += members * x
-        parent[1] += members * y
-        parent[2] += members
-    for row in range(count):
-        bins[row, 0] /= bins[row, 2]
-        bins[row, 1] /= bins[row, 2]
+    for row in range(len(cluster)):
+        cluster[row], count = _add(cluster[row], xy[2 * row], xy[2 * row + 1], 1.0, bins, keys, table, count)
     return count
 
 
 @serial
-def _shift(moved: Any, bins: Any, keys: Any, table: Any, grid: tuple) -> None:
-    for row in range(len(bins)):
-        own = bins[row]
-        sums = (0.0, 0.0, own[2])
-        for x in range(-1, 2):
-            for y in range(-1, 2):
-                other = table[_probe(keys[row] + x * grid[2] + y, keys, table)]
-                if other >= 0 and other != row:
-                    sums = add_neighbour(sums, own, bins[other], grid[0])
-        moved[row, 0], moved[row, 1], moved[row, 2] = own[0] + sums[0] / sums[2], own[1] + sums[1] / sums[2], own[2]
+def _iterate(
+    cluster: Any, bins: Any, keys: Any, table: Any, count: int, moved: Any, scratch: Any, grid: tuple, iterations: int
+) -> None:
+    """`merged` follows each of the first bins to its present one."""
+    merged, parents, side = scratch[0], scratch[1], grid[2]
+    for row in range(count):
+        merged[row] = row
+    for _ in range(iterations):
+        for row in range(count):
+            bins[row, 0] /= bins[row, 2]
+            bins[row, 1] /= bins[row, 2]
+            moved[row, 0], moved[row, 1], moved[row, 2] = 0, 0, bins[row, 2]
+        for row in range(count):
+            for step in (1, side - 1, side, side + 1):  # half the neighbours, for each pair pulls both ways
+                other = table[_probe(keys[row] + step, keys, table)]
+                if other >= 0:
+                    dx, dy, kernel = pull(bins[row], bins[other], grid[0])
+                    for target, weight in ((row, kernel * bins[other, 2]), (np.int64(other), -kernel * bins[row, 2])):
+                        moved[target, 0] += weight * dx
+                        moved[target, 1] += weight * dy
+                        moved[target, 2] += abs(weight)
+        for row in range(count - 1, -1, -1):  # last in, first out, so that no probe meets a gap
+            table[_probe(keys[row], keys, table)] = -1
+        before, count = count, 0
+        for row in range(before):  # in place: there are never more new bins than old ones read
+            x, y = bins[row, 0] + moved[row, 0] / moved[row, 2], bins[row, 1] + moved[row, 1] / moved[row, 2]
+            key = _key(keys[row] // (side * side), x, y, grid)
+            parents[row], count = _add(key, x, y, bins[row, 2], bins, keys, table, count)
+        for row in range(len(merged)):
+            merged[row] = parents[merged[row]]
+    for row in range(len(cluster)):
+        cluster[row] = merged[np.uint64(cluster[row])]
+
+
+@intrinsic
+def _add_four(_: Any, totals: Any, values: Any, start: Any, weight: Any) -> Any:
+    """`totals[start:][:4] += weight * values[start:][:4]`, as one vector. LLVM leaves such short loops scalar."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: list) -> None:
+        def address(which: int) -> Any:
+            data = context.make_array(signature.args[which])(context, builder, arguments[which]).data
+            four = ir.VectorType(context.get_value_type(signature.args[which].dtype), 4)
+            return builder.bitcast(builder.gep(data, [arguments[2]]), four.as_pointer())
+
+        total, terms = builder.load(address(0), align=8), builder.load(address(1), align=4)
+        weights = total.type(ir.Undefined)
+        for lane in range(4):
+            weights = builder.insert_element(weights, arguments[3], ir.IntType(32)(lane))
+        builder.store(builder.fadd(total, builder.fmul(weights, builder.fpext(terms, total.type))), address(0), align=8)
+
+    return types.void(totals, values, types.intp, types.float64), emit
 
 
 @serial
-def _add_weighted(sums: Any, weights: Any, values: Any, sigmas: Any, cluster: Any) -> None:
+def _fuse(means: Any, fused: Any, sums: Any, weights: Any, values: Any, sigmas: Any, cluster: Any) -> None:
+    columns = values.shape[1]
     for row in range(len(values)):
-        weight, total = 1 / np.float64(sigmas[row]) ** 2, sums[cluster[row]]
-        weights[cluster[row]] += weight
-        for column in range(values.shape[1]):
-            total[column] += weight * values[row, column]
+        weight = 1 / np.float64(sigmas[row]) ** 2 if 0 < sigmas[row] < np.inf else np.nan
+        total, terms, column = sums[np.uint64(cluster[row])], values[row], 0
+        weights[np.uint64(cluster[row])] += weight
+        while column + 4 <= columns:
+            _add_four(total, terms, column, weight)
+            column += 4
+        while column < columns:
+            total[column] += weight * terms[column]
+            column += 1
+    for row in range(len(sums)):
+        fused[row] = 1 / np.sqrt(weights[row])
+        for column in range(columns):
+            means[row, column] = sums[row, column] / weights[row] if weights[row] != 0 else 0

@@ -14,4 +14,4 @@ def new_table(items: int) -> np.ndarray:
 
 @helper
 def slot_of(key: int, table: Any) -> Any:
-    return np.int64(np.uint64(key) * _GOLDEN >> np.uint64(32)) & (len(table) - 1)
+    return (np.uint64(key) * _GOLDEN >> np.uint64(32)) & np.uint64(len(table) - 1)

@@ -29,9 +29,11 @@ def mean_shift(
     return first.argsort().argsort()[cluster]
 
 
-def weighted_sums(values: Tensor, sigmas: Tensor, cluster: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    weights = precise(sigmas) ** -2
-    return _sums(values * weights[:, None], cluster, count), _sums(weights, cluster, count)
+def fuse(values: Tensor, sigmas: Tensor, cluster: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    weights = torch.where((sigmas > 0) & sigmas.isfinite(), precise(sigmas) ** -2, torch.nan)
+    totals = _sums(weights, cluster, count)
+    means = _sums(values * (weights / totals[cluster])[:, None], cluster, count)
+    return means.to(values), totals.rsqrt().to(values)
 
 
 def _pooled(rows: Tensor, groups: Tensor, grid: tuple) -> tuple[Tensor, Tensor, Tensor]:

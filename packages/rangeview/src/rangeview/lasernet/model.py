@@ -12,6 +12,7 @@ from rangeview._checks import check_boxes, check_positive, floats, integers, poi
 from rangeview.boxes import points_in_boxes
 from rangeview.clustering import fuse, mean_shift
 from rangeview.lasernet.coding import CODE_SIZE, LOG_SIGMA, LOGIT, VOTE_SIZE, to_boxes, to_codes, to_votes
+from rangeview.lasernet.inputs import input_channels
 from rangeview.lasernet.laplace import corner_errors, laplace_kl, laplace_nll
 from rangeview.lasernet.network import AggregationNetwork
 from rangeview.nms import adaptive_nms, first_of_each, nms_rotated
@@ -19,7 +20,8 @@ from rangeview.projection import Projection, laser_ids, project
 from rangeview.sensors import beam_table
 
 CAR = (3.9, 1.6, 1.56)
-MIXTURE_WEIGHT = 0.25
+TYPICAL_SIGMA = 0.25  # metres: where `balanced` leaves the corner loss as it is
+SPARSE_POINTS = 10  # with `balanced`, an object of this many points weighs half
 NMS_RULES = ("adaptive-soft", "adaptive-hard", "fixed")
 
 
@@ -75,10 +77,13 @@ class LaserNet(nn.Module):
         max_range: float = 70.0,
         rows: Literal["laser", "elevation"] = "laser",
         slopes: bool = True,
+        heading: Literal["axis", "vector"] = "axis",
         uncertainty: bool = True,
         box_loss: Literal["likelihood", "kl"] = "likelihood",
         label_sigma: float = 0.05,
-        class_weight: float = 100.0,
+        balanced: bool = True,
+        class_weight: float = 60.0,
+        mixture_weight: float = 2.0,
         point_weight: float = 5.0,
         class_threshold: float = 0.5,
         mean_shift: bool = True,
@@ -97,12 +102,14 @@ class LaserNet(nn.Module):
         if not label_sigma > 0:
             raise ValueError(f"label_sigma must be positive, not {label_sigma}")
         _check_choice("rows", rows, ("laser", "elevation"))
+        _check_choice("heading", heading, ("axis", "vector"))
         _check_choice("box_loss", box_loss, ("likelihood", "kl"))
         _check_choice("nms", nms, NMS_RULES)
         self.classes, self.beams, self.rows, self.slopes = classes, beam_table(sensor), rows, slopes
         self.width, self.azimuth_degrees, self.max_range = width, azimuth_degrees, max_range
         self.uncertainty, self.box_loss, self.label_sigma = uncertainty, box_loss, label_sigma
-        self.class_weight, self.point_weight = class_weight, point_weight
+        self.one_vector, self.class_weight, self.point_weight = heading == "vector", class_weight, point_weight
+        self.balanced, self.mixture_weight = balanced, mixture_weight
         self.class_threshold, self.mean_shift, self.nms = class_threshold, mean_shift, nms
         self.iou_threshold, self.min_score, self.max_boxes = iou_threshold, min_score, max_boxes
 
@@ -144,8 +151,8 @@ class LaserNet(nn.Module):
         """Points (N, 4 + F) are x, y, z and intensity from 0 to 1, in the sensor's frame."""
         points = point_rows(points, 4)[:, :4].float()
         view = self.project(points, batch, laser, batch_size=batch_size)
-        image, occupied = view.to_image(points), view.occupied
-        inputs = self._inputs(image, view.to_image(view.ranges), occupied)
+        image = view.to_image(points)
+        inputs = input_channels(view, image, self.slopes)
         features = self.network(inputs.to(self.box_head.weight.dtype)).permute(0, 2, 3, 1).float()
         with torch.autocast(features.device.type, enabled=False):  # half precision is too coarse for boxes
             logits, codes = (
@@ -153,23 +160,7 @@ class LaserNet(nn.Module):
                 for head in (self.class_head, self.box_head)
             )
         logits, xyz = logits.permute(0, 3, 1, 2).contiguous(), image.permute(0, 2, 3, 1)[..., :3]
-        return LaserNetOutput(logits, codes.unflatten(3, (-1, CODE_SIZE)), xyz, occupied, view.pixel)
-
-    def _inputs(self, image: Tensor, ranges: Tensor, occupied: Tensor) -> Tensor:
-        """Range, height, azimuth, intensity and the occupied flag, each at about unit scale, then the slopes."""
-        x, y, z, intensity = image.contiguous().unbind(1)
-        if intensity.sum().isnan():
-            raise ValueError("points must be finite, but an intensity is NaN")
-        planes = [(ranges / 4).log1p(), z, torch.atan2(y, x), 3 * intensity.clamp(0, 1), occupied.float()]
-        if self.slopes:
-            around = functional.pad(ranges, (1, 1, 1, 1))
-            across, down = 150 / (ranges + 1e-3), 50 / (ranges + 1e-3)  # about 0.5 for a surface at 45°
-            for other, scale in (
-                (around[:, 1:-1, :-2], across), (around[:, 1:-1, 2:], across),
-                (around[:, :-2, 1:-1], down), (around[:, 2:, 1:-1], down),
-            ):  # fmt: skip
-                planes.append(2 * functional.softsign((other - ranges) * scale) * (other * ranges).sign())
-        return torch.stack(planes, dim=1).contiguous(memory_format=torch.channels_last)
+        return LaserNetOutput(logits, codes.unflatten(3, (-1, CODE_SIZE)), xyz, view.occupied, view.pixel)
 
     def loss(
         self,
@@ -200,7 +191,7 @@ class LaserNet(nn.Module):
         pixels = ((targets >= 0) & (owner >= 0)).nonzero()[:, 0]
         labels, owner = targets[pixels], order[owner[pixels]]
         counts = owner.bincount()
-        shares = 1 / (counts[owner] * counts.count_nonzero())  # every object weighs the same
+        shares = 1 / ((counts[owner] + SPARSE_POINTS * self.balanced) * counts.count_nonzero())
 
         with torch.autocast(boxes.device.type, enabled=False):
             terms = self._regression(output, pixels, labels, boxes[owner], label_sigmas[owner])
@@ -212,28 +203,36 @@ class LaserNet(nn.Module):
     ) -> dict[str, Tensor]:
         """Each object point's losses, on the component whose fused box is nearest to the label."""
         found, rows = self._propose(output, pixels, labels), torch.arange(len(pixels), device=pixels.device)
-        best = torch.zeros_like(pixels)
+        best, rivals = torch.zeros_like(pixels), found.codes.new_zeros(())
         if max(self.components) > 1:
-            candidates = found.boxes.detach()[found.cluster.flatten()]
-            misses = corner_errors(candidates, truth.repeat_interleave(found.real.shape[1], dim=0), True).norm(dim=1)
-            best = misses.view_as(found.real).masked_fill(~found.real, math.inf).argmin(1)
+            candidates = found.boxes.detach().index_select(0, found.cluster.flatten())
+            repeated = truth.repeat_interleave(found.real.shape[1], dim=0)
+            misses = corner_errors(candidates, repeated, not self.one_vector).view(*found.real.shape, 8)
+            best = misses.norm(dim=2).masked_fill(~found.real, math.inf).argmin(1)
+            if self.balanced:  # else nothing trains a losing component's σ, and a small one outranks the winner
+                their_sigmas = found.sigmas.index_select(0, found.cluster.flatten()).view(*found.real.shape, 1)
+                chances = found.log_weights.detach().exp().scatter(1, best[:, None], 0)
+                rivals = (chances * self._corner_loss(misses, their_sigmas, label_sigmas[:, None, None])).sum(1)
         cluster = found.cluster[rows, best]
         boxes, sigmas = found.boxes.index_select(0, cluster), found.sigmas.index_select(0, cluster)[:, None]
-        sigmas = sigmas if self.uncertainty else torch.ones_like(sigmas)
-        errors = corner_errors(boxes, truth, True)
-        if self.box_loss == "kl" and self.uncertainty:
-            corners = laplace_kl(errors, sigmas, label_sigmas[:, None])
-        else:
-            corners = laplace_nll(errors, sigmas)
+        errors = corner_errors(boxes, truth, not self.one_vector)
         codes = found.codes[rows, best]
-        wanted = to_codes(truth, output.points.flatten(0, 2)[pixels], truth.new_tensor(self.sizes)[labels])
+        points, sizes = output.points.flatten(0, 2)[pixels], truth.new_tensor(self.sizes)[labels]
+        wanted = to_codes(truth, points, sizes, self.one_vector)
         return {
-            "corners": corners.sum(1),
-            "height": ((boxes - truth)[:, 2::3].abs() / sigmas.detach()).sum(1),
-            "mixture": -MIXTURE_WEIGHT * found.log_weights[rows, best],
+            "corners": self._corner_loss(errors, sigmas, label_sigmas[:, None]) + rivals,
+            "height": (boxes - truth)[:, 2::3].abs().sum(1) / TYPICAL_SIGMA,
+            "mixture": -self.mixture_weight * found.log_weights[rows, best],
             "point": self.point_weight * (codes[:, :8] - wanted[:, :8]).abs().sum(1),
-            "direction": functional.softplus(-(codes[:, 8:10] * wanted[:, 8:]).sum(1)),
+            "direction": functional.softplus(-(codes[:, 8:10] * wanted[:, 8:]).sum(1)) * (not self.one_vector),
         }
+
+    def _corner_loss(self, errors: Tensor, sigmas: Tensor, label_sigmas: Tensor) -> Tensor:
+        if not self.uncertainty:
+            return errors.abs().sum(-1) / TYPICAL_SIGMA
+        each = laplace_kl(errors, sigmas, label_sigmas) if self.box_loss == "kl" else laplace_nll(errors, sigmas)
+        # The gradient goes as 1/σ, so sure boxes drown out all else. This factor leaves each box's best σ where it is.
+        return (each * (sigmas.detach() / TYPICAL_SIGMA if self.balanced else 1)).sum(-1)
 
     @torch.no_grad()
     def decode(self, output: LaserNetOutput) -> Detections:
@@ -281,7 +280,9 @@ class LaserNet(nn.Module):
             codes.flatten(0, 1).index_select(0, members),
         )
         points = output.points.flatten(0, 2).index_select(0, pixels[row])
-        votes = to_votes(member_codes, points, codes.new_tensor(self.sizes).index_select(0, labels[row]))
+        votes = to_votes(
+            member_codes, points, codes.new_tensor(self.sizes).index_select(0, labels[row]), self.one_vector
+        )
         sigmas = (member_codes[:, LOG_SIGMA].clamp(-5, 6) * self.uncertainty).exp()
         weights = (log_weights.detach().exp() * (1 if confidence is None else confidence[:, None])).flatten()[members]
         groups = (pixels // output.occupied[0].numel() * self.classes + labels)[row]
@@ -290,8 +291,9 @@ class LaserNet(nn.Module):
             cluster = mean_shift(votes[:, :2], groups=groups * len(slots) + slot)
         fused, sigmas = fuse(torch.cat([votes, weights[:, None]], dim=1), sigmas, cluster)
         return _Proposals(
-            real, codes, log_weights, torch.zeros_like(places).masked_scatter_(real, cluster), to_boxes(fused), sigmas,
-            fused[:, VOTE_SIZE], groups.new_zeros(len(fused)).scatter_(0, cluster, groups),
+            real, codes, log_weights, torch.zeros_like(places).masked_scatter_(real, cluster),
+            to_boxes(fused, self.one_vector), sigmas, fused[:, VOTE_SIZE],
+            groups.new_zeros(len(fused)).scatter_(0, cluster, groups),
         )  # fmt: skip
 
 
