@@ -152,8 +152,8 @@ def test_it_overfits_a_scene(options):
 @pytest.mark.parametrize("sizes", [(0,), (1,), (100, 0, 1)])
 @pytest.mark.parametrize("labels", [[], [-1, -1, -1], [0, 0, 1]])
 def test_sparse_batches_train_every_parameter(device, sizes, labels):
-    model = tiny(width=3, class_threshold=0, min_score=0).to(device)
-    points = scan()[::7][: sum(sizes)].to(device)
+    model = tiny(width=3, class_threshold=0, min_score=0, nms="adaptive-hard").to(device)
+    points = (BOXES[torch.arange(sum(sizes)) % 3, :4] + 0.3 * torch.randn(sum(sizes), 4)).to(device)
     batch = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes)).to(device)
     output = model(points, batch)
     labels = torch.tensor(labels).long().to(device)

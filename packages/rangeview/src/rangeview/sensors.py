@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from types import MappingProxyType
 
 
 def uniform_beams(rows: int, up_degrees: float, down_degrees: float) -> tuple[float, ...]:
@@ -18,16 +17,14 @@ def _spread(beams: int, top: float, bottom: float) -> tuple[float, ...]:
     return tuple(top + (bottom - top) * beam / (beams - 1) for beam in range(beams))
 
 
-SENSORS = MappingProxyType(
-    {
-        "hdl64e": _spread(32, 2, -8.33) + _spread(32, -8.83, -24.33),
-        "hdl32e": _spread(32, 10.67, -30.67),
-        "vlp16": _spread(16, 15, -15),
-        "os1-64-gen1": _spread(64, 16.6, -16.6),
-        "os1-64": _spread(64, 22.5, -22.5),
-        "os1-128": _spread(128, 22.5, -22.5),
-    }
-)
+SENSORS = {
+    "hdl64e": _spread(32, 2, -8.33) + _spread(32, -8.83, -24.33),
+    "hdl32e": _spread(32, 10.67, -30.67),
+    "vlp16": _spread(16, 15, -15),
+    "os1-64-gen1": _spread(64, 16.6, -16.6),
+    "os1-64": _spread(64, 22.5, -22.5),
+    "os1-128": _spread(128, 22.5, -22.5),
+}
 
 
 def beam_table(sensor: str | Sequence[float]) -> tuple[float, ...]:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from rangeview._bins import pull
 from rangeview._cpu.hashing import new_table, slot_of
-from rangeview._launch import helper, serial
+from rangeview._cpu.parts import parts_for
+from rangeview._launch import helper, serial, share, threaded
 
 
 def mean_shift(centers: Tensor, groups: Tensor, grid: tuple, iterations: int) -> Tensor:
@@ -30,7 +31,10 @@ def mean_shift(centers: Tensor, groups: Tensor, grid: tuple, iterations: int) ->
 
 def fuse(values: Tensor, sigmas: Tensor, cluster: Tensor, count: int) -> tuple[Tensor, Tensor]:
     means, fused = values.new_empty(count, values.shape[1]), values.new_empty(count)
-    _fuse(means, fused, np.zeros(means.shape), np.zeros(count), values, sigmas, cluster)
+    parts = parts_for(len(cluster), 4000 + 2 * count)  # each thread has sums of its own, which must be worth adding up
+    sums = np.zeros((parts, count + 8, values.shape[1] // 4 * 4 + 4))  # the last column is for the weights
+    _sum_weighted(parts, sums, values, sigmas, cluster)
+    _divide(means, fused, sums)
     return means, fused
 
 
@@ -128,20 +132,28 @@ def _add_four(_: Any, totals: Any, values: Any, start: Any, weight: Any) -> Any:
     return types.void(totals, values, types.intp, types.float64), emit
 
 
-@serial
-def _fuse(means: Any, fused: Any, sums: Any, weights: Any, values: Any, sigmas: Any, cluster: Any) -> None:
-    columns = values.shape[1]
-    for row in range(len(values)):
+@threaded
+def _sum_weighted(part: int, parts: int, sums: Any, values: Any, sigmas: Any, cluster: Any) -> None:
+    (start, end), columns, own = share(len(values), part, parts), values.shape[1], sums[part]
+    for row in range(np.uint64(start), np.uint64(end)):
         weight = 1 / np.float64(sigmas[row]) ** 2 if 0 < sigmas[row] < np.inf else np.nan
-        total, terms, column = sums[np.uint64(cluster[row])], values[row], 0
-        weights[np.uint64(cluster[row])] += weight
+        total, terms, column = own[np.uint64(cluster[row])], values[row], 0
+        total[-1] += weight
         while column + 4 <= columns:
             _add_four(total, terms, column, weight)
             column += 4
         while column < columns:
             total[column] += weight * terms[column]
             column += 1
-    for row in range(len(sums)):
-        fused[row] = 1 / np.sqrt(weights[row])
-        for column in range(columns):
-            means[row, column] = sums[row, column] / weights[row] if weights[row] != 0 else 0
+
+
+@serial
+def _divide(means: Any, fused: Any, sums: Any) -> None:
+    for row in range(len(means)):
+        total = sums[0, row]
+        for part in range(1, len(sums)):
+            for column in range(len(total)):
+                total[column] += sums[part, row, column]
+        fused[row] = 1 / np.sqrt(total[-1])
+        for column in range(means.shape[1]):
+            means[row, column] = total[column] / total[-1] if total[-1] != 0 else 0

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rangeview._cpu.parts import parts_for, unrolled
+from rangeview._cpu.parts import parts_for
 from rangeview._launch import serial, share, threaded
 from rangeview._pixels import as_float32, claim, locate, row_of, row_tables, vote_for
 from rangeview._reference import projection as reference
@@ -42,9 +42,8 @@ def take_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
     if rows.dtype not in (torch.float32, torch.float64, torch.int64):
         return reference.take_rows(rows, index, fill)
     out, channels = rows.new_empty(len(index), rows.shape[1]), rows.shape[1]
-    _copy_rows(
-        parts_for(out.numel(), 20_000), out, rows, index, rows.new_full((channels,), fill), unrolled(channels, 5)
-    )
+    unrolled = (0,) * channels if 0 < channels <= 5 else np.empty(channels)  # a tuple's length is compiled in
+    _copy_rows(parts_for(out.numel(), 20_000), out, rows, index, rows.new_full((channels,), fill), unrolled)
     return out
 
 

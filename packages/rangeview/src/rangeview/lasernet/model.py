@@ -203,16 +203,12 @@ class LaserNet(nn.Module):
     ) -> dict[str, Tensor]:
         """Each object point's losses, on the component whose fused box is nearest to the label."""
         found, rows = self._propose(output, pixels, labels), torch.arange(len(pixels), device=pixels.device)
-        best, rivals = torch.zeros_like(pixels), found.codes.new_zeros(())
+        best = torch.zeros_like(pixels)
         if max(self.components) > 1:
             candidates = found.boxes.detach().index_select(0, found.cluster.flatten())
             repeated = truth.repeat_interleave(found.real.shape[1], dim=0)
             misses = corner_errors(candidates, repeated, not self.one_vector).view(*found.real.shape, 8)
             best = misses.norm(dim=2).masked_fill(~found.real, math.inf).argmin(1)
-            if self.balanced:  # else nothing trains a losing component's σ, and a small one outranks the winner
-                their_sigmas = found.sigmas.index_select(0, found.cluster.flatten()).view(*found.real.shape, 1)
-                chances = found.log_weights.detach().exp().scatter(1, best[:, None], 0)
-                rivals = (chances * self._corner_loss(misses, their_sigmas, label_sigmas[:, None, None])).sum(1)
         cluster = found.cluster[rows, best]
         boxes, sigmas = found.boxes.index_select(0, cluster), found.sigmas.index_select(0, cluster)[:, None]
         errors = corner_errors(boxes, truth, not self.one_vector)
@@ -220,7 +216,7 @@ class LaserNet(nn.Module):
         points, sizes = output.points.flatten(0, 2)[pixels], truth.new_tensor(self.sizes)[labels]
         wanted = to_codes(truth, points, sizes, self.one_vector)
         return {
-            "corners": self._corner_loss(errors, sigmas, label_sigmas[:, None]) + rivals,
+            "corners": self._corner_loss(errors, sigmas, label_sigmas[:, None]),
             "height": (boxes - truth)[:, 2::3].abs().sum(1) / TYPICAL_SIGMA,
             "mixture": -self.mixture_weight * found.log_weights[rows, best],
             "point": self.point_weight * (codes[:, :8] - wanted[:, :8]).abs().sum(1),
