@@ -16,10 +16,9 @@ from torch import Tensor, nn
 
 from lidar_models.cloud import Cloud
 from lidar_models.files.saving import atomic
+from lidar_models.model import evaluating
 from lidar_models.models.centerpoint import CenterPointNetwork
 from lidar_models.models.voxels import VoxelSegmenter
-from lidar_models.pictures import UNLABELLED
-from lidar_models.segmenter import evaluating
 from lidar_models.transforms.channels import clipped
 from linkconv import SparseTensor, voxelize, voxelize_cells
 
@@ -128,7 +127,7 @@ def draw_receptive_fields(
         panels = figure.subplots(1, len(fields), squeeze=False)[0]
         for panel, (title, field) in zip(panels, fields.items(), strict=True):
             lit = np.argsort(field.shares)[len(field.xyz) - field.reached :]  # the strongest on top
-            panel.scatter(*field.xyz[:, :2].T, c=UNLABELLED, s=2, linewidths=0)
+            panel.scatter(*field.xyz[:, :2].T, c="silver", s=2, linewidths=0)
             dots = panel.scatter(*field.xyz[lit, :2].T, c=field.shares[lit], norm=scale, s=5, linewidths=0)
             panel.add_patch(Circle((field.site[0], field.site[1]), field.radius(), fill=False, color="red"))
             panel.set(xlim=(place[0] - reach, place[0] + reach), ylim=(place[1] - reach, place[1] + reach))
