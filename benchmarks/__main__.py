@@ -9,7 +9,22 @@ import torch
 from benchmarks.harness import HEADER, Bench
 from linkconv import describe_backend
 
-BENCHMARKS = ("link_conv", "submanifold_conv3d", "serialize", "first_call", "link_unet", "ptv3", "recipes")
+BENCHMARKS = (
+    "link_conv",
+    "submanifold_conv3d",
+    "serialize",
+    "nms_rotated",
+    "project",
+    "mean_shift",
+    "laser_mix",
+    "first_call",
+    "link_unet",
+    "ptv3",
+    "lasernet",
+    "centerpoint",
+    "kitti_ap",
+    "recipes",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")

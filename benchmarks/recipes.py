@@ -1,4 +1,4 @@
-"""Trains and predicts with the SemanticKITTI recipes through the public functions: under autocast on a GPU, else the small ones."""
+"""Trains and predicts through the public functions: under autocast on a GPU, else with the small recipes."""
 
 import json
 import tempfile

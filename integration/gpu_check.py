@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SMALL_PACKAGES = ["packages/linkconv", "packages/serialize-pc"]
+SMALL_PACKAGES = ["packages/linkconv", "packages/serialize-pc", "packages/rangeview", "packages/lasermix"]
 SECONDS = 470  # for all the parts together
 
 
@@ -17,8 +17,18 @@ def parts(device: str) -> dict[str, list[str]]:
     bench = ["-m", "benchmarks", "--device", device, "--seconds", "0.3"]
     return {
         "tests": ["-m", "pytest", *SMALL_PACKAGES, "--backend", device, "-q", "--tb=short", "--disable-warnings"],
-        "ops": [*bench, "link_conv", "submanifold_conv3d", "serialize", "first_call"],
-        "models": [*bench, "link_unet", "ptv3", "recipes"],
+        "ops": [
+            *bench,
+            "link_conv",
+            "submanifold_conv3d",
+            "serialize",
+            "nms_rotated",
+            "project",
+            "mean_shift",
+            "laser_mix",
+            "first_call",
+        ],
+        "models": [*bench, "link_unet", "ptv3", "lasernet", "centerpoint", "recipes"],
     }
 
 

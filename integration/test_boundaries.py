@@ -34,14 +34,14 @@ def test_a_small_package_imports_no_other(package):
 def test_lidar_models_uses_only_public_names(package):
     used = {name.partition(".")[2] for name in used_names("lidar_models") if name.startswith(f"{package}.")}
     public = set(importlib.import_module(package).__all__)
-    if (PACKAGES[package] / "nn").is_dir():
-        public |= {f"nn.{name}" for name in importlib.import_module(f"{package}.nn").__all__}
+    for part in {"serialize_pc": ["nn"], "lasermix": ["training"]}.get(package, []):  # those that need torch
+        public |= {f"{part}.{name}" for name in importlib.import_module(f"{package}.{part}").__all__}
     assert used
     assert used <= public
 
 
 def test_the_launcher_is_the_same_everywhere():
-    assert len({(PACKAGES[package] / "_launch.py").read_bytes() for package in SMALL}) == 1
+    assert len({(PACKAGES[package] / "_launch.py").read_bytes() for package in SMALL if package != "lasermix"}) == 1
 
 
 def test_lidar_models_reads_no_private_attribute_of_another_package():

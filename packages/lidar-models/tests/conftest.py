@@ -36,5 +36,3 @@ def command(monkeypatch, capsys):
         return stop.value.code if fails else printed
 
     return call
-
-

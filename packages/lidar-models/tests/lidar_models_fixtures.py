@@ -18,6 +18,10 @@ TINY_PTV3 = {
 
 def narrow(recipe):
     """Settings that make any segmenter's network quick."""
+    if "fidnet" in recipe:
+        return {"model": {"width": 64, "stem_channels": [8], "channels": 8, "blocks": [1, 2], "head_channels": [8]}}
+    if "cylinder3d" in recipe:
+        return {"model": {"grid": [20, 24, 6], "point_channels": [16, 16], "channels": [16, 16, 16, 16]}}
     return TINY_PTV3 if recipe.startswith("ptv3") else {"model.channels": 16}
 
 

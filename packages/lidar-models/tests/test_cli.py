@@ -9,10 +9,10 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from lidar_models import cli, load_model, read_cloud
+from lidar_models import load_model, read_cloud
 from lidar_models.datasets.semantickitti import CLASSES, label_file, read_label_file
 from lidar_models.demo import run_demo
-from lidar_models.pictures import COLOURS, draw_cloud
+from lidar_models.pictures.clouds import COLOURS, draw_cloud
 from lidar_models.recipes import RECIPES
 from lidar_models_fixtures import first_scan
 
@@ -133,7 +133,8 @@ def test_mistakes_get_one_line(command, run, streets, tmp_path):
 
 
 def test_demo_in_brief(tmp_path):
-    scores = run_demo(tmp_path, steps=30)
+    scores, detector_scores = run_demo(tmp_path, steps=30)
     assert scores["scans"] == 6
     assert scores["accuracy"] > 30
-    assert Image.open(tmp_path / "prediction.png").width > 1000
+    assert detector_scores["scans"] == 20
+    assert all(Image.open(tmp_path / f"{name}.png").width > 1000 for name in ("prediction", "detections"))

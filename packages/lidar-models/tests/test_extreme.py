@@ -16,7 +16,7 @@ from lidar_models.datasets.clips import labelled_clips
 from lidar_models.files.calibration import read_calibration, read_poses
 from lidar_models.prediction import predict_file
 from lidar_models.simulator import simulate
-from lidar_models.training.batches import Batches
+from lidar_models.training.segmentation import SegmentationBatches
 from lidar_models_fixtures import TINY, TINY_SENSOR
 
 RECIPE = "link-semantickitti-small"
@@ -33,23 +33,23 @@ def drives(tmp_path_factory):
 def test_real_past_frames_land_on_the_present_one(samples, split):
     data = SemanticKITTI(samples / "data/semantickitti")
     clips = labelled_clips(data, split, 2)
-    assert [len(clips[index]) for index in range(4)] == [1, 2, 3, 1]  # the fourth scan comes after a gap
-    present, *past = clips[2]
+    assert [len(clips[index].past) for index in range(4)] == [0, 1, 2, 0]  # the fourth scan comes after a gap
+    present, past, everyones = clips[2]
     upright = [data.classes.index(name) for name in ("pole", "trunk", "traffic-sign")]
-    points, rows = load_recipe(RECIPE).network_input(present.cloud, [scan.cloud for scan in past])
-    aligned = np.split(points[:, :3].numpy(), np.searchsorted(rows, np.cumsum([len(present.cloud), len(past[0].cloud)])))
-    tree = KDTree(present.cloud.xyz[np.isin(present.labels, upright)])
-    for (cloud, labels), moved in zip(past, aligned[1:], strict=True):
+    points, rows = load_recipe(RECIPE).network_input(present, past)
+    ends = np.cumsum([len(present), len(past[0])])
+    aligned, (own, *theirs) = np.split(points[:, :3].numpy(), np.searchsorted(rows, ends)), np.split(everyones, ends)
+    tree = KDTree(present.xyz[np.isin(own, upright)])
+    for cloud, labels, moved in zip(past, theirs, aligned[1:], strict=True):
         chosen = np.isin(labels, upright)
         before, after = (np.median(tree.query(xyz[chosen])[0]) for xyz in (cloud.xyz, moved))
-        print(f"{split}: {before:.3f} m apart as stored, {after:.3f} m aligned")
         assert after < min(0.15, before / 2)
 
 
 def test_training_sees_past_frames_with_their_labels(drives):
     settings = {"past_frames": 2, "sampling.voxel_size": 1e-4, "batch_size": 4, "scans_per_pass": 4}
     recipe, data = load_recipe(RECIPE, settings), SemanticKITTI(drives)
-    labels = Batches(labelled_clips(data, "train", 2), recipe, recipe.config(), 0, 1)[0].labels
+    labels = SegmentationBatches(labelled_clips(data, "train", 2), recipe, recipe.config(), 0, 1)[0].labels
     counts = [np.bincount(scan.labels + 1, minlength=20) for scan in data.scans("train")]
     np.testing.assert_array_equal((labels + 1).bincount(minlength=20), np.dot([3, 3, 2, 1], counts))
 
@@ -87,7 +87,9 @@ def test_a_past_frames_missing_returns_do_not_become_points():
 
 
 def test_an_ensemble_averages_logits(tmp_path):
-    members = [create_model(RECIPE, settings={"input_channels": c}).eval() for c in (list("xyz"), [*"xyz", "intensity"])]
+    members = [
+        create_model(RECIPE, settings={"input_channels": c}).eval() for c in (list("xyz"), [*"xyz", "intensity"])
+    ]
     for number, member in enumerate(members):
         save_model(member, tmp_path / str(number))
     ensemble, points = load_model([tmp_path / "0", tmp_path / "1"], device="cpu"), torch.rand(300, 4)

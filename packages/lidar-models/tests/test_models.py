@@ -7,12 +7,15 @@ import pytest
 import torch
 
 from lidar_models import Cloud, create_model, load_model, load_recipe, read_cloud, save_model
+from lidar_models.models.cylinder3d import Cylinder3D
+from lidar_models.models.fidnet import FIDNet
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
 from lidar_models.recipes import RECIPES
 from lidar_models_fixtures import first_scan, narrow
 
 COS = {"kernel": "cos", "groups": 2}
-SMALL = [name for name in RECIPES if name.endswith("-small")]
+SEGMENTERS = [name for name, recipe in RECIPES.items() if recipe.task == "segment"]
+SMALL = [name for name in SEGMENTERS if name.endswith("-small")]
 
 
 @pytest.mark.parametrize(
@@ -23,17 +26,22 @@ SMALL = [name for name in RECIPES if name.endswith("-small")]
         (LinKEncoderOnly(), 3_378_156),
         (LinKEncoderOnly(**COS), 3_377_516),
         (MinkUNet(), 4_400_916),
+        (FIDNet(), 6_054_484),
+        (Cylinder3D(), 55_853_366),
+        (Cylinder3D(channels=(16, 32, 64, 128, 256)), 14_071_542),
     ],
 )
 def test_published_parameter_counts(architecture, count):
-    assert sum(value.numel() for value in architecture.build(4, 20).parameters()) == count
+    network = architecture.network(["x", "y", "z", "intensity"], range(20))
+    assert sum(value.numel() for value in network.parameters()) == count
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", SEGMENTERS)
 def test_a_cloud_does_not_depend_on_its_batch_mates(recipe):
     model = create_model(recipe, settings=narrow(recipe)).eval()
     points = torch.randn(300, len(model.config.input_channels))
-    mates = torch.cat([torch.full_like(points[:1], -70.0), points, 40 * torch.randn_like(points[:50])])
+    points[:, 4:] = points[:, 4:].abs() / 100  # which may be rings
+    mates = torch.cat([torch.full_like(points[:1], -70.0), points, 40 * points[:50]])
     together = model(mates, torch.tensor([0] + [2] * 300 + [3] * 50))
     torch.testing.assert_close(together[1:301], model(points), rtol=0, atol=1e-5)
     assert torch.equal(model(points), model(points))
@@ -49,7 +57,16 @@ def test_tiny_batches_train(recipe, sizes):
     assert all(value.grad.isfinite().all() for value in model.parameters())
 
 
-@pytest.mark.parametrize("recipe", ["link-semantickitti", "link-encoder-cos-semantickitti", "ptv3-waymo"])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "link-semantickitti",
+        "link-encoder-cos-semantickitti",
+        "ptv3-waymo",
+        "lasermix-fidnet-semantickitti",
+        "lasermix-cylinder3d-nuscenes",
+    ],
+)
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("autocast", [True, False])

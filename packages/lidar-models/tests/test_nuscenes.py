@@ -138,7 +138,7 @@ def test_faults_are_named(root):
 def test_the_index_is_cached_until_a_table_changes(root, tmp_path, monkeypatch):
     cache, builds, build = tmp_path / "cache", [], nuscenes_index._build
     monkeypatch.setattr(nuscenes_index, "CACHED_FROM_BYTES", 0)
-    monkeypatch.setattr(nuscenes_index, "user_cache_path", lambda name: cache)
+    monkeypatch.setattr("lidar_models.files.cache.user_cache_path", lambda name: cache)
     monkeypatch.setattr(nuscenes_index, "_build", lambda folder: builds.append(folder) or build(folder))
 
     def reopen():

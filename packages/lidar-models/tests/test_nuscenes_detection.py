@@ -130,7 +130,7 @@ def test_velocities_follow_the_track_and_empty_boxes_are_dropped(root):
 
 def test_annotations_are_cached(simulated, tmp_path, monkeypatch):
     monkeypatch.setattr(nuscenes_index, "CACHED_FROM_BYTES", 0)
-    monkeypatch.setattr(nuscenes_index, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("lidar_models.files.cache.user_cache_path", lambda name: tmp_path)
 
     def boxes():
         nuscenes_index._load.cache_clear()  # as in a new process

@@ -1,5 +1,6 @@
 """The metric, the losses, the schedule and the augmentation, against their definitions."""
 
+import copy
 import math
 
 import numpy as np
@@ -12,6 +13,7 @@ from lidar_models import load_recipe
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
 from lidar_models.models.link import MinkUNet
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
+from lidar_models.recipes.muon import Muon
 from lidar_models.transforms import Augmentation, VoxelSampling
 
 LABELS = st.integers(-1, 3)
@@ -86,7 +88,29 @@ def test_sampling_keeps_each_voxels_first_point_up_to_a_limit():
     points, random = torch.rand(500, 4), np.random.default_rng(0)
     firsts = np.unique(np.round(points[:, :3].numpy() / 0.2), axis=0, return_index=True)[1].tolist()
     assert sorted(VoxelSampling().rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(firsts)
-    assert sorted(VoxelSampling(voxel_size=0.5).rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(firsts)
+    assert sorted(VoxelSampling(voxel_size=0.5).rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(
+        firsts
+    )
     few = set(VoxelSampling(max_points=50).rows(points, MinkUNet(voxel_size=0.2), random).tolist())
     assert len(few) == 50
     assert few < set(firsts)
+
+
+def test_muon_equals_torchs_on_matrices_and_adamw_on_the_rest():
+    ours = torch.nn.Sequential(torch.nn.Linear(24, 40), torch.nn.Linear(40, 3))
+    theirs, start = copy.deepcopy(ours), ours[0].weight.detach().clone()
+    matrix, *rest = theirs.parameters()
+    options = {"lr": 0.01, "weight_decay": 0.1}
+    optimizers = [
+        Muon(ours.parameters(), **options),
+        torch.optim.Muon([matrix], momentum=0.9, adjust_lr_fn="match_rms_adamw", **options),
+        torch.optim.AdamW(rest, **options),
+    ]
+    for _ in range(3):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            mine.grad = (grad := torch.randn_like(mine)).clone()
+            other.grad = grad
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours[0].weight - matrix).norm() < 0.03 * (matrix - start).norm()  # torch's iterates in bfloat16
+    torch.testing.assert_close(list(ours.parameters())[1:], rest)

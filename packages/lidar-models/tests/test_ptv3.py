@@ -138,6 +138,8 @@ def test_the_schedule_equals_torchs_one_cycle(name, rate, share, last):
     for step in range(200):
         settings.set_momentum(ours, step, 200)
         for peak, mine, other in zip(peaks, ours.param_groups, theirs.param_groups, strict=True):
-            assert [peak * settings.rate_factor(step, 200), *mine["betas"]] == pytest.approx([other["lr"], *other["betas"]])
+            assert [peak * settings.rate_factor(step, 200), *mine["betas"]] == pytest.approx(
+                [other["lr"], *other["betas"]]
+            )
         theirs.step()
         cycle.step()

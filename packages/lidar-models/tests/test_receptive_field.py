@@ -7,7 +7,7 @@ from torch import nn
 from lidar_models import create_model, load_recipe
 from lidar_models.cloud import Cloud
 from lidar_models.detector import Detector
-from lidar_models.receptive_field import (
+from lidar_models.pictures.receptive_field import (
     ReceptiveField,
     busy_place,
     draw_receptive_fields,

@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 
 from lidar_models import Cloud, create_model, evaluate, load_model, load_recipe, train
 from lidar_models.datasets import Scan, SemanticKITTI
-from lidar_models.training.batches import Batches, passes_per_step
-from lidar_models.training.segmentation import SegmentationTask
+from lidar_models.datasets.clips import Clip
+from lidar_models.training.batches import passes_per_step
+from lidar_models.training.segmentation import SegmentationBatches, SegmentationTask
 from lidar_models_fixtures import TINY, TINY_PTV3, PointNetwork
 
 RECIPE = "link-semantickitti-small"
@@ -40,7 +41,10 @@ def test_training_learns_and_logs_what_eval_scores(run, streets):
     [
         (lambda: RECIPE, TINY),
         (lambda: "link-encoder-semantickitti", TINY | {"batch_size": 3, "keep": "last", "precision": "bf16-mixed"}),
-        (lambda: "ptv3-semantickitti", TINY_PTV3 | {"steps": 4, "batch_size": 4, "keep": "last", "precision": "32-true"}),
+        (
+            lambda: "ptv3-semantickitti",
+            TINY_PTV3 | {"steps": 4, "batch_size": 4, "keep": "last", "precision": "32-true"},
+        ),
         (lambda: torch.manual_seed(1) and PointNetwork(dropout=0.5), {"steps": 4}),
     ],
 )
@@ -131,7 +135,12 @@ def test_a_step_holds_the_same_scans_on_any_number_of_devices(streets, devices):
 
     def second_step(devices):
         passes = passes_per_step(recipe, devices)
-        ranks = [Batches([[scan] for scan in scans], recipe, recipe.config(), rank, devices) for rank in range(devices)]
+        ranks = [
+            SegmentationBatches(
+                [Clip(cloud, (), labels) for cloud, labels in scans], recipe, recipe.config(), rank, devices
+            )
+            for rank in range(devices)
+        ]
         return [batches[passes + turn] for turn in range(passes) for batches in ranks]
 
     shared = second_step(devices)

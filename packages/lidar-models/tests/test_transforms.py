@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from lidar_models import Cloud, create_model, load_recipe
-from lidar_models.datasets import Scan
+from lidar_models.datasets.clips import Clip
 from lidar_models.models.ptv3 import PTv3
-from lidar_models.training.batches import Batches
+from lidar_models.training.segmentation import SegmentationBatches
 from lidar_models.transforms import Augmentation, View, Voting, VoxelSampling
 from lidar_models.transforms.normals import estimate_normals
 from lidar_models_fixtures import TINY_PTV3
@@ -104,10 +104,10 @@ def test_random_picks_and_sphere_crops():
 @pytest.mark.parametrize(("chance", "members"), [(0, [{0}, {1}, {2}]), (1, [{0, 1}, {2}])])
 def test_mix3d_merges_pairs_with_one_row_for_each_cell(chance, members):
     random = np.random.default_rng(0)
-    clips = [[Scan(Cloud.from_rows(random.random((200, 4))), np.full(200, label))] for label in range(3)]
+    clips = [Clip(Cloud.from_rows(random.random((200, 4))), (), np.full(200, label)) for label in range(3)]
     recipe = load_recipe("ptv3-nuscenes", {"batch_size": 3, "mix3d": chance, "model.voxel_size": 0.3})
     recipe = load_recipe(recipe, {"augmentation": {"rotate": False, "flip": False}})
-    points, batch, labels, weight = Batches(clips, recipe, recipe.config(), 0, 1)[0]
+    points, batch, labels, weight = SegmentationBatches(clips, recipe, recipe.config(), 0, 1)[0]
     assert [len(labels[batch == cloud].unique()) for cloud in batch.unique()] == list(map(len, members))
     assert len(torch.cat([batch[:, None], (points[:, :3].double() / 0.3).floor()], dim=1).unique(dim=0)) == len(points)
     assert weight == 1

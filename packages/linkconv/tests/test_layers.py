@@ -114,5 +114,7 @@ def test_row_linear_equals_torchs(device, shape):
     ours, theirs = linkconv.RowLinear(33, 70).to(device), torch.nn.Linear(33, 70).to(device)
     theirs.load_state_dict(ours.state_dict())
     rows, grad = torch.randn(shape).to(device).requires_grad_(), torch.randn(*shape[:-1], 70).to(device)
-    results = [(out := layer(rows), *torch.autograd.grad(out, [rows, *layer.parameters()], grad)) for layer in (ours, theirs)]
+    results = [
+        (out := layer(rows), *torch.autograd.grad(out, [rows, *layer.parameters()], grad)) for layer in (ours, theirs)
+    ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -46,6 +46,10 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.xyz)
 
+    def __getitem__(self, rows: Any) -> "Cloud":
+        columns = {name: getattr(self, name) for name in ("xyz", "intensity", "colors", "normals", "rings")}
+        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+
     def returns(self, *, from_sensor: bool = True) -> np.ndarray:
         """(N,) which rows are real returns: finite, and not at (0, 0, 0), where sensors put the missing ones."""
         x, y, z = self.xyz.T

@@ -13,7 +13,7 @@ from lidar_models.cloud import Cloud
 from lidar_models.models import ARCHITECTURES, Architecture
 from lidar_models.settings import Settings, look_up
 from lidar_models.transforms import Voting
-from lidar_models.transforms.channels import COLORS, GROUPS, INTENSITY, NORMALS, XYZ, Bounds
+from lidar_models.transforms.channels import COLORS, GROUPS, INTENSITY, NORMALS, RING, TIME, XYZ, Bounds
 from lidar_models.transforms.normals import estimate_normals
 
 FORMAT_VERSION = 1
@@ -78,6 +78,9 @@ class ModelSettings(Settings):
             elif getattr(cloud, name) is None and group is not NORMALS:
                 raise ValueError(f"the model needs {', '.join(self.input_channels)}, but the cloud has no {name}")
         rows = np.flatnonzero(cloud.returns(from_sensor=self.recentre == "no"))
+        rings = None
+        if RING[0] in self.input_channels:
+            rings = self.model.rings(cloud.xyz[rows]) if cloud.rings is None else cloud.rings[rows]
         cloud = cloud if present is None else cloud.seen_from(present)
         values = [column[rows] for column in cloud.xyz.T]
         if cloud.intensity is not None:
@@ -86,7 +89,9 @@ class ModelSettings(Settings):
             values.extend(_unit_colors(cloud.colors[rows]).T)
         if NORMALS[0] in self.input_channels:
             values.extend(_normals(cloud.xyz[rows], None if cloud.normals is None else cloud.normals[rows]).T)
-        return values, rows
+        if TIME[0] in self.input_channels:
+            values.append(np.full(len(rows), 0 if present is None else _age(cloud, present), np.float32))
+        return values if rings is None else [*values, rings], rows
 
     def _rescaled(self, intensity: np.ndarray, scale: float | None) -> np.ndarray:
         if scale is not None:
@@ -97,6 +102,12 @@ class ModelSettings(Settings):
                 f"{self.intensity_scale:g}; check the file's columns, or give its intensity scale (such as 255)"
             )
         return intensity
+
+
+def _age(cloud: Cloud, present: Cloud) -> float:
+    if cloud.time is None or present.time is None:
+        raise ValueError("the model takes each point's age, so the cloud and its past frames need a `time`")
+    return present.time - cloud.time
 
 
 def _unit_colors(colors: np.ndarray) -> np.ndarray:
@@ -118,7 +129,7 @@ def _normals(xyz: np.ndarray, given: np.ndarray | None) -> np.ndarray:
 
 class ModelConfig(ModelSettings):
     format_version: int = FORMAT_VERSION
-    task: Literal["segment"] = "segment"
+    task: Literal["segment", "detect"] = "segment"
     classes: tuple[str, ...] = Field(min_length=1)
     label_ids: tuple[Annotated[int, Field(gt=0, lt=2**16)], ...]  # what stands for each class in a result file
 

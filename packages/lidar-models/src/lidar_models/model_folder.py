@@ -2,24 +2,33 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from lidar_models.detector import Detector
 from lidar_models.devices import pick_device
 from lidar_models.files.saving import atomic, refuse_existing
+from lidar_models.model import Model
 from lidar_models.model_config import FORMAT_VERSION, ModelConfig
 from lidar_models.segmenter import Ensemble, Segmenter
+from lidar_models.settings import apply_changes
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
-def save_model(model: Segmenter, folder: str | PathLike, *, overwrite: bool = False) -> None:
+def assemble(config: ModelConfig, network: nn.Module | None = None) -> Model:
+    """The model of the config's task."""
+    return {"segment": Segmenter, "detect": Detector}[config.task](config, network)
+
+
+def save_model(model: Model, folder: str | PathLike, *, overwrite: bool = False) -> None:
     folder = Path(folder)
     if isinstance(model, Ensemble):
         raise ValueError("an ensemble has no folder of its own; save each of its members")
@@ -34,17 +43,20 @@ def save_model(model: Segmenter, folder: str | PathLike, *, overwrite: bool = Fa
 
 def load_model(
     folder: str | PathLike | Sequence[str | PathLike], *, device: str | torch.device | None = None,
-    network: nn.Module | None = None,
-) -> Segmenter:  # fmt: skip
+    network: nn.Module | None = None, settings: Mapping[str, Any] | None = None,
+) -> Model:  # fmt: skip
     """The model in a folder, or the ensemble of a list of them; in evaluation mode, by default on the best device.
 
-    For a model trained from a module of your own, pass an instance of it as `network`.
+    For a model trained from a module of your own, pass an instance of it as `network`. `settings` change the
+    config for this use, such as `{"model.mean_shift": False}`.
     """
     if not isinstance(folder, str | PathLike):
-        members = [load_model(path, device=device, network=copy.deepcopy(network)) for path in folder]
+        members = [
+            load_model(path, device=device, network=copy.deepcopy(network), settings=settings) for path in folder
+        ]
         return members[0] if len(members) == 1 else Ensemble(members).eval()
     folder = Path(folder)
-    model = Segmenter(read_config(folder), network)
+    model = assemble(read_config(folder, settings), network)
     try:
         weights = safetensors.torch.load_file(folder / WEIGHTS)
     except SafetensorError as error:
@@ -53,7 +65,7 @@ def load_model(
     return model.to(pick_device(device)).eval()
 
 
-def read_config(folder: Path) -> ModelConfig:
+def read_config(folder: Path, settings: Mapping[str, Any] | None = None) -> ModelConfig:
     path = folder / CONFIG
     if not path.is_file():
         raise FileNotFoundError(f"{folder} is not a model folder: it has no {CONFIG}")
@@ -64,6 +76,7 @@ def read_config(folder: Path) -> ModelConfig:
     version = values.get("format_version") if isinstance(values, dict) else None
     if version != FORMAT_VERSION:
         raise ValueError(f"{path}: has format version {version}, and this lidar-models reads {FORMAT_VERSION}")
+    apply_changes(values, settings or {})
     return ModelConfig.parse(values, path)
 
 

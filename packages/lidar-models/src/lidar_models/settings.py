@@ -42,3 +42,18 @@ def look_up(table: Mapping[str, Entry], name: str, kind: str) -> Entry:
     if name.lower() not in table:
         raise ValueError(unknown(kind, name, table))
     return table[name.lower()]
+
+
+def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """Merge in changes, which may be nested, dotted or both."""
+    if "epochs" in changes and "steps" not in changes:
+        values["steps"] = None  # or the recipe's steps would overrule the epochs that were asked for
+    for key, change in changes.items():
+        name, _, rest = key.partition(".")
+        change = {rest: change} if rest else change
+        if isinstance(change, Mapping):
+            if not isinstance(values.get(name), dict):
+                values[name] = {}
+            apply_changes(values[name], change)
+        else:
+            values[name] = change

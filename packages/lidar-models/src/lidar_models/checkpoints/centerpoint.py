@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from lidar_models.checkpoints.link import _convolution_weight as torchsparse_weight
+from lidar_models.checkpoints.link import convolution_weight as torchsparse_weight
 from lidar_models.detector import Detector
 from lidar_models.model_folder import load_weights
 from lidar_models.models.centerpoint import CenterPoint

@@ -49,7 +49,7 @@ def convert_weights(weights: dict[str, Tensor], network: str) -> dict[str, Tenso
         if unused.match(key):
             continue
         if field == "kernel":
-            field, value = "weight", _convolution_weight(value)
+            field, value = "weight", convolution_weight(value)
         elif field == "alpha":
             value = value.flatten()
         elif layer.endswith(".pos_weight.0"):
@@ -63,7 +63,7 @@ def convert_weights(weights: dict[str, Tensor], network: str) -> dict[str, Tenso
     return converted
 
 
-def _convolution_weight(kernel: Tensor) -> Tensor:
+def convolution_weight(kernel: Tensor) -> Tensor:
     """torchsparse lists the taps of a 3³ kernel with x fastest, and those of a 2³ kernel with z fastest."""
     if kernel.ndim == 2:
         return kernel[None, None, None]

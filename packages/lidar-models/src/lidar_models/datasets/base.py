@@ -103,6 +103,9 @@ class DetectionBenchmark(Layout[Frame]):
     def objects(self, frame: Frame) -> Boxes:
         """The labels to train on, in the frame of `cloud(frame)`."""
 
+    @abstractmethod
+    def is_labelled(self, frame: Frame) -> bool: ...
+
     def scene(self, frame: Frame) -> Scene:
         return Scene(self.cloud(frame), self.objects(frame))
 

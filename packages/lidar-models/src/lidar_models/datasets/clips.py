@@ -1,56 +1,75 @@
-"""A clip is a frame followed by those before it, the latest first, each with its pose."""
+"""Clouds together with the frames before them."""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lidar_models.cloud import Cloud
 from lidar_models.datasets import DATASETS
-from lidar_models.datasets.base import Benchmark, Dataset, OnDemand, Scan
+from lidar_models.datasets.base import DetectionBenchmark, Layout, OnDemand
 from lidar_models.files.clouds import read_cloud
 
 
-def labelled_clips(dataset: Dataset, split: str, past_frames: int) -> Sequence[Sequence[Scan]]:
-    scans = dataset.scans(split)
+class Clip(NamedTuple):
+    cloud: Cloud
+    past: Sequence[Cloud] = ()  # the latest first; if there are any, all the clouds have poses
+    labels: Any = None  # the cloud's `Boxes`, or a label for each of its points and then for each past point
+
+
+def labelled_clips(dataset: Any, split: str, past_frames: int) -> Sequence[Clip]:
+    """Of a `Dataset` or a `DetectionDataset`."""
+    items = dataset.scenes(split) if hasattr(dataset, "scenes") else dataset.scans(split)
     if not past_frames:
-        return OnDemand(scans, _alone)
-    if not isinstance(dataset, Benchmark):
-        raise ValueError("past_frames needs a data set with sequences and poses: a subclass of `Benchmark`")
-    return OnDemand(dataset.frames(split), functools.partial(_labelled_clip, dataset, past_frames))
+        return OnDemand(items, _alone)
+    if not isinstance(dataset, Layout):
+        raise ValueError("past_frames needs sequences and poses: subclass `Benchmark` or `DetectionBenchmark`")
+    read = _scene_clip if isinstance(dataset, DetectionBenchmark) else _scan_clip
+    return OnDemand(dataset.frames(split), functools.partial(read, dataset, past_frames))
 
 
-def frame_clip(dataset: Benchmark, frame: Any, past_frames: int) -> list[Cloud]:
+def frame_clip(dataset: Layout, frame: Any, past_frames: int) -> Clip:
     if not past_frames:
-        return [dataset.cloud(frame)]
-    members = _oldest_first(dataset, frame, past_frames)
-    return [replace(dataset.cloud(member), pose=dataset.pose(member)) for member in members][::-1]
+        return Clip(dataset.cloud(frame))
+    earlier = _oldest_first(dataset, frame, past_frames)
+    past = [replace(dataset.past_cloud(member), pose=dataset.pose(member)) for member in earlier]
+    return Clip(replace(dataset.cloud(frame), pose=dataset.pose(frame)), past[::-1])
 
 
-def file_clip(path: Path, past_frames: int) -> list[Cloud]:
-    """The past frames come from whichever data set the file lies in."""
+def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
+    """A file as its data set gives it, if it lies in `layout`; or, for the sake of past frames, in any other."""
     cloud = read_cloud(path)
-    if not past_frames:
-        return [cloud]
-    for layout in DATASETS.values():
-        if found := layout.locate(path):
+    own = DATASETS.get(layout.lower())
+    layouts = [own, *DATASETS.values()] if past_frames else [own] if own and issubclass(own, DetectionBenchmark) else []
+    for candidate in filter(None, layouts):
+        if found := candidate.locate(path):
             return frame_clip(*found, past_frames)
-    raise ValueError(
-        f"{path}: the model takes {past_frames} past frames, but the file lies in no data set's layout that gives "
-        "them and their poses; to label it alone, pass --no-past"
-    )
+    if past_frames:
+        raise ValueError(
+            f"{path}: the model takes {past_frames} past frames, but the file lies in no data set's layout that gives "
+            "them and their poses; to run on it alone, pass --no-past"
+        )
+    return Clip(cloud)
 
 
-def _alone(scan: Scan) -> list[Scan]:
-    return [scan]
+def _alone(item: tuple[Cloud, Any]) -> Clip:
+    return Clip(item[0], (), item[1])
 
 
-def _labelled_clip(dataset: Benchmark, past_frames: int, frame: Any) -> list[Scan]:
-    scans = [(dataset.scan(member), dataset.pose(member)) for member in _oldest_first(dataset, frame, past_frames)]
-    return [Scan(replace(cloud, pose=pose), labels) for (cloud, labels), pose in reversed(scans)]
+def _scene_clip(dataset: Any, past_frames: int, frame: Any) -> Clip:
+    return frame_clip(dataset, frame, past_frames)._replace(labels=dataset.objects(frame))
 
 
-def _oldest_first(dataset: Benchmark, frame: Any, past_frames: int) -> list[Any]:
+def _scan_clip(dataset: Any, past_frames: int, frame: Any) -> Clip:
+    members = [*_oldest_first(dataset, frame, past_frames), frame]
+    scans = [(dataset.scan(member), dataset.pose(member)) for member in members][::-1]
+    cloud, *past = (replace(scan.cloud, pose=pose) for scan, pose in scans)
+    return Clip(cloud, past, np.concatenate([scan.labels for scan, _ in scans]))
+
+
+def _oldest_first(dataset: Layout, frame: Any, past_frames: int) -> Sequence[Any]:
     """The order to read in, since Waymo's files can only be decoded forwards."""
-    return [*reversed(dataset.earlier(frame, past_frames)), frame]
+    return dataset.earlier(frame, past_frames)[::-1]

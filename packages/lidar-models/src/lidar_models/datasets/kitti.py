@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -56,9 +55,10 @@ class KITTI(DetectionBenchmark[Path]):
 
     def cloud(self, frame: Path) -> Cloud:
         cloud = read_cloud(frame)
-        rows = self.camera(frame).project(cloud.xyz)[0]
-        intensity = None if cloud.intensity is None else cloud.intensity[rows]
-        return replace(cloud, xyz=cloud.xyz[rows], intensity=intensity)
+        return cloud[self.camera(frame).project(cloud.xyz)[0]]
+
+    def is_labelled(self, frame: Path) -> bool:
+        return _label_file(frame).exists()
 
     def objects(self, frame: Path) -> Boxes:
         objects = read_objects([_label_file(frame)])

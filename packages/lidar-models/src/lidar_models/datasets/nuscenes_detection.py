@@ -49,20 +49,19 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
         return scene[:cut] if split.lower() == "train" else scene[cut:]
 
     def cloud(self, frame: Sweep) -> Cloud:
-        cloud = super().cloud(frame)
-        rings = np.fromfile(frame.path, "<f4")[4::5].astype(np.int64) if cloud.rings is None else cloud.rings
-        return replace(cloud, time=1e-6 * frame.timestamp, rings=rings)
+        return replace(super().cloud(frame), time=1e-6 * frame.timestamp)
 
     def past_cloud(self, frame: Sweep) -> Cloud:
         """Without the returns from the vehicle itself, which would leave a trail."""
         cloud = self.cloud(frame)
-        rows = np.flatnonzero((np.abs(cloud.xyz[:, 0]) >= 1) | (np.abs(cloud.xyz[:, 1]) >= 1))
-        intensity, rings = (None if column is None else column[rows] for column in (cloud.intensity, cloud.rings))
-        return replace(cloud, xyz=cloud.xyz[rows], intensity=intensity, rings=rings)
+        return cloud[np.flatnonzero((np.abs(cloud.xyz[:, 0]) >= 1) | (np.abs(cloud.xyz[:, 1]) >= 1))]
 
     def earlier(self, frame: Sweep, count: int) -> list[Sweep]:
         recent = takewhile(lambda sweep: frame.timestamp - sweep.timestamp <= OLDEST_SWEEP, self.tables.before(frame))
         return list(islice((sweep for sweep in recent if sweep.path.exists()), count))
+
+    def is_labelled(self, frame: Sweep) -> bool:
+        return frame.is_key_frame and frame.version != "v1.0-test"
 
     def objects(self, frame: Sweep) -> Boxes:
         rows, pose = self._annotations(frame), self.pose(frame)

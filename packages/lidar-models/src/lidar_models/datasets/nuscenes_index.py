@@ -2,18 +2,15 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from lidar_models.datasets.reading import naming
-from lidar_models.files.saving import atomic
+from lidar_models.files.cache import cached_arrays
 
 TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
 CACHED_FROM_BYTES = 2**26  # smaller tables are parsed in under a second
@@ -53,22 +50,7 @@ def _load(folder: Path, stamps: tuple[tuple[str, int, int], ...], build: Callabl
     if sum(size for _, size, _ in stamps) < CACHED_FROM_BYTES:
         return build(folder)
     key = sha256(repr((_INDEX_FORMAT, str(folder), stamps)).encode()).hexdigest()[:32]
-    cached = user_cache_path("lidar-models") / f"nuscenes-{key}.npy"
-    with suppress(OSError, ValueError, EOFError):  # absent or damaged
-        return np.asarray(np.lib.format.open_memmap(cached, mode="r"))
-    index = build(folder)
-    with suppress(OSError):  # a read-only or full disk costs only time
-        _save(index, cached)
-    return index
-
-
-def _save(index: np.ndarray, path: Path) -> None:
-    """Through a folder of this process's own, since every rank of a distributed run may be saving the same index."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=path.parent) as private:
-        with atomic(Path(private, path.name)) as draft, draft.open("wb") as file:
-            np.save(file, index)
-        Path(private, path.name).replace(path)
+    return cached_arrays(f"nuscenes-{key}", 1, lambda: [build(folder)])[0]
 
 
 def _build(folder: Path) -> np.ndarray:

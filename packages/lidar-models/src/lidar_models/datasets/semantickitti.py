@@ -62,10 +62,13 @@ class SemanticKITTI(Benchmark[Path]):
         return read_cloud(frame)
 
     def labels(self, frame: Path, points: int | None = None) -> np.ndarray:
-        return read_label_file(label_file(frame), points)
+        return read_label_file(self.label_file(frame), points)
+
+    def label_file(self, frame: Path) -> Path:
+        return label_file(frame)
 
     def scans(self, split: str) -> Sequence[Scan]:
-        require_labels([label_file(path) for path in self.frames(split)], split)
+        require_labels([self.label_file(path) for path in self.frames(split)], split)
         return super().scans(split)
 
     def pose(self, frame: Path) -> np.ndarray:
@@ -103,6 +106,14 @@ class SemanticKITTI(Benchmark[Path]):
                     archive.mkdir(folder.as_posix())
                     folders.add(folder)
                 archive.writestr(name.as_posix(), encode_labels(labels, self.label_ids))
+
+
+class ScribbleKITTI(SemanticKITTI):
+    """The same tree with `scribbles` beside `labels` (Unal et al., CVPR 2022). Validation keeps the dense labels."""
+
+    def label_file(self, frame: Path) -> Path:
+        scribbled = int(frame.parent.parent.name) in SPLITS["train"]
+        return frame.parent.parent / "scribbles" / f"{frame.stem}.label" if scribbled else label_file(frame)
 
 
 def label_file(scan: Path) -> Path:

@@ -1,5 +1,6 @@
 """Point cloud files."""
 
+import os
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -23,13 +24,33 @@ def read_cloud(path: str | PathLike) -> Cloud:
         raise ValueError(f"{path}: {error}") from None
 
 
+def holds_clouds(path: Path) -> bool:
+    """Pointcept's scene folders are clouds themselves."""
+    return path.is_dir() and not is_scene_folder(path)
+
+
+def find_clouds(path: Path) -> list[Path]:
+    """A cloud itself, or all those in and below a folder."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    if not holds_clouds(path):
+        return [path]
+    found = [Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names]
+    files = (file for file in found if file.suffix.lower() in READERS and not file.name.startswith("."))
+    clouds = sorted({file if holds_clouds(file.parent) else file.parent for file in files})
+    if not clouds:
+        raise FileNotFoundError(f"{path} holds no point clouds ({', '.join(READERS)})")
+    return clouds
+
+
 def _read_bin(path: Path) -> Cloud:
     size, values = path.stat().st_size, np.fromfile(path, "<f4")
     nuscenes = path.name.lower().endswith(".pcd.bin") or _has_ring_column(values)
     columns = 5 if nuscenes else 4
     if size % (4 * columns):
         raise ValueError(f"{size} bytes is not a whole number of rows of {columns} floats; the file may be cut off")
-    return Cloud.from_rows(values.reshape(-1, columns), 255.0 if nuscenes else None)
+    rows = values.reshape(-1, columns)
+    return Cloud(rows[:, :3], rows[:, 3], 255.0, rings=rows[:, 4]) if nuscenes else Cloud.from_rows(rows)
 
 
 def _has_ring_column(values: np.ndarray) -> bool:

@@ -1,6 +1,10 @@
 """Networks. A segmenter maps `points` (N, 3 + F) and `batch` (N,) to logits (N, classes)."""
 
 from lidar_models.models.base import Architecture, OwnNetwork
+from lidar_models.models.centerpoint import CenterPoint
+from lidar_models.models.cylinder3d import Cylinder3D
+from lidar_models.models.fidnet import FIDNet
+from lidar_models.models.lasernet import LaserNet
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
 from lidar_models.models.ptv3 import PTv3
 
@@ -9,5 +13,9 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "link-encoder": LinKEncoderOnly,
     "minkunet": MinkUNet,
     "ptv3": PTv3,
+    "fidnet": FIDNet,
+    "cylinder3d": Cylinder3D,
+    "lasernet": LaserNet,
+    "centerpoint": CenterPoint,
     "own": OwnNetwork,
 }

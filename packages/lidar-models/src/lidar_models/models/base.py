@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from lidar_models.models.voxels import nearest_cells
@@ -20,6 +21,10 @@ class Architecture(Settings):
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
         """`build`, for networks that need the names."""
         return self.build(len(channels), len(classes))
+
+    def rings(self, xyz: np.ndarray) -> np.ndarray:
+        """The "ring" channel of a cloud whose file has none."""
+        return np.full(len(xyz), -1)
 
     def cells(self, points: Tensor, voxel_size: float) -> Tensor:
         """The network's rule from points to cells, which sampling and voting follow."""

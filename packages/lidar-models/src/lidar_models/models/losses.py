@@ -2,13 +2,11 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from lasermix.training import cross_entropy
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    total = F.cross_entropy(logits.float(), labels, ignore_index=-1, reduction="sum")
-    return total / (labels >= 0).sum().clamp(min=1)
+__all__ = ["cross_entropy", "lovasz_softmax"]
 
 
 def lovasz_softmax(logits: Tensor, labels: Tensor) -> Tensor:

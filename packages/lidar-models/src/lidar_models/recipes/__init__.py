@@ -7,15 +7,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lidar_models.recipes import link, ptv3
+from lidar_models.model import Model
+from lidar_models.model_folder import assemble
+from lidar_models.recipes import centerpoint, lasermix, lasernet, link, ptv3
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.recipe import Recipe
-from lidar_models.segmenter import Segmenter
-from lidar_models.settings import look_up
+from lidar_models.settings import apply_changes, look_up
 
 __all__ = ["RECIPES", "Optimizer", "Recipe", "create_model", "load_recipe"]
 
-RECIPES = link.RECIPES | ptv3.RECIPES
+RECIPES = link.RECIPES | ptv3.RECIPES | lasernet.RECIPES | centerpoint.RECIPES | lasermix.RECIPES
 
 
 def load_recipe(recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | None = None) -> Recipe:
@@ -29,10 +30,10 @@ def load_recipe(recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | N
     elif Path(recipe).suffix.lower() in (".toml", ".json"):
         stored = _read_file(Path(recipe))
         values = look_up(RECIPES, str(stored.pop("base")), "recipe").model_dump() if "base" in stored else {}
-        _apply(values, stored)
+        apply_changes(values, stored)
     else:
         values = look_up(RECIPES, str(recipe), "recipe").model_dump()
-    _apply(values, settings)
+    apply_changes(values, settings)
     return Recipe.parse(values, source)
 
 
@@ -41,10 +42,10 @@ def create_model(
     *,
     classes: Sequence[str] | int | None = None,
     settings: Mapping[str, Any] | None = None,
-) -> Segmenter:
+) -> Model:
     """A recipe's network with fresh weights, for its data set's classes or for `classes`: their names or number."""
     names = [str(label) for label in range(classes)] if isinstance(classes, int) else classes
-    return Segmenter(load_recipe(recipe, settings).config(names))
+    return assemble(load_recipe(recipe, settings).config(names))
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -56,18 +57,3 @@ def _read_file(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise ValueError(f"{path}: expected a table of settings")
     return values
-
-
-def _apply(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
-    """Merge in changes, which may be nested, dotted or both."""
-    if "epochs" in changes and "steps" not in changes:
-        values["steps"] = None  # or the recipe's steps would overrule the epochs that were asked for
-    for key, change in changes.items():
-        name, _, rest = key.partition(".")
-        change = {rest: change} if rest else change
-        if isinstance(change, Mapping):
-            if not isinstance(values.get(name), dict):
-                values[name] = {}
-            _apply(values[name], change)
-        else:
-            values[name] = change

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import nn
 
+from lidar_models.recipes.muon import Muon
 from lidar_models.settings import Settings
 
 START_FACTOR = 0.1  # of the peak rate, where one cycle begins
@@ -14,18 +15,21 @@ MOMENTUM_DIP = 0.1  # at the peak of one cycle
 
 
 class Optimizer(Settings):
-    """SGD with Nesterov momentum, or AdamW.
+    """SGD with Nesterov momentum, AdamW or Muon.
 
     The "cosine" schedule rises linearly for `warmup_steps`, and then decays. "one-cycle" rises for `warmup_share` of
     the run and falls to `final_factor`, both along cosines, while the momentum does the opposite.
+    "exponential" falls to `final_factor` after the linear warm-up.
     """
 
-    name: Literal["sgd", "adamw"] = "sgd"
+    name: Literal["sgd", "adamw", "muon"] = "sgd"
     learning_rate: PositiveFloat = 0.24
     block_factor: PositiveFloat = 1.0  # on the rate of parameters with "block" in their name
     momentum: float = Field(default=0.9, gt=0, lt=1)  # AdamW's β1
+    second_momentum: float = Field(default=0.999, gt=0, lt=1)  # AdamW's β2
+    max_gradient_norm: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 1e-4
-    schedule: Literal["cosine", "one-cycle"] = "cosine"
+    schedule: Literal["cosine", "one-cycle", "exponential"] = "cosine"
     warmup_steps: NonNegativeInt = 250
     warmup_share: float = Field(default=0.04, gt=0, lt=1)
     final_factor: float = Field(default=1e-3, ge=0, le=1)
@@ -38,13 +42,18 @@ class Optimizer(Settings):
         options: dict[str, Any] = {"weight_decay": self.weight_decay}
         if self.name == "sgd":
             return torch.optim.SGD(groups, momentum=self.momentum, nesterov=True, **options)
-        return torch.optim.AdamW(groups, betas=(self.momentum, 0.999), fused=True, **options)
+        if self.name == "muon":
+            return Muon(groups, betas=(self.momentum, self.second_momentum), foreach=True, **options)
+        fused = self.max_gradient_norm is None  # Lightning cannot clip for a fused optimiser under autocast
+        return torch.optim.AdamW(groups, betas=(self.momentum, self.second_momentum), fused=fused, **options)
 
     def rate_factor(self, step: int, steps: int) -> float:
         if self.schedule == "one-cycle":
             return self._cycle(step, steps, START_FACTOR, 1, self.final_factor)
         if step < self.warmup_steps:
             return (step + 1) / self.warmup_steps
+        if self.schedule == "exponential":
+            return self.final_factor ** (step / steps)
         return (1 + math.cos(math.pi * (step - self.warmup_steps) / steps)) / 2
 
     def set_momentum(self, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
@@ -57,3 +66,10 @@ class Optimizer(Settings):
         turn = max(self.warmup_share * steps - 1, 0)
         foot, distance = (start, 1 - step / turn) if step < turn else (end, (step - turn) / max(steps - 1 - turn, 1))
         return foot + (peak - foot) * (1 + math.cos(math.pi * distance)) / 2
+
+
+# For a few thousand steps of one scan each.
+SHORT_RUN = Optimizer(
+    name="muon", schedule="one-cycle", learning_rate=0.008, momentum=0.95, second_momentum=0.99, weight_decay=0.05,
+    warmup_share=0.1, max_gradient_norm=1,
+)  # fmt: skip

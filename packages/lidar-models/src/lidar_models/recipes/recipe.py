@@ -1,25 +1,34 @@
 """A recipe: a network, a data set and how to train one on the other."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from lidar_models.datasets import DATASETS
+from lidar_models.datasets import DATASETS, Benchmark, DetectionBenchmark
 from lidar_models.model_config import ModelConfig, ModelSettings
 from lidar_models.recipes.optimizer import Optimizer
+from lidar_models.recipes.semi import SemiSupervision
 from lidar_models.settings import look_up
 from lidar_models.transforms import Augmentation, VoxelSampling
+from lidar_models.transforms.mixing import Mixing
+from lidar_models.transforms.pasting import Pasting
 
 
 class Recipe(ModelSettings):
     """The defaults are those that LinK's authors used on SemanticKITTI with four GPUs."""
 
+    classes: tuple[str, ...] | None = None  # a detector may learn only some of the data set's
     train_split: str = "train"
     val_split: str = "val"
     augmentation: Augmentation = Augmentation()
     sampling: VoxelSampling = VoxelSampling()
     mix3d: float = Field(default=0.0, ge=0, le=1)  # the probability that a pass's scans are merged in pairs
+    mixing: Mixing = Mixing()
+    mix_probability: float = Field(default=0.0, ge=0, le=1)  # that a scan is mixed with another, as an augmentation
+    semi: SemiSupervision = SemiSupervision()
+    pasting: Pasting = Pasting()
+    balance_classes: bool = False  # whether a detector's frames are drawn equally for each class
     lovasz_weight: NonNegativeFloat = 1.0  # beside 1 for the cross-entropy
     optimizer: Optimizer = Optimizer()
     epochs: PositiveInt = 25
@@ -27,17 +36,41 @@ class Recipe(ModelSettings):
     batch_size: PositiveInt = 8  # scans in one optimiser step, over all devices
     scans_per_pass: PositiveInt = 2  # the most that a device takes at once; gradients add up over passes
     precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+    sync_batch_norm: bool = False  # between GPUs
     validations: NonNegativeInt = 25  # evenly spaced, the last at the end
     keep: Literal["best", "last"] = "best"  # which weights the run folder holds
     save_every: PositiveInt = 500  # steps
     log_every: PositiveInt = 50
     seed: NonNegativeInt = 0
 
+    @property
+    def task(self) -> str:
+        return "detect" if issubclass(look_up(DATASETS, self.dataset, "data set"), DetectionBenchmark) else "segment"
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        if self.model.task not in (None, self.task):
+            raise ValueError(
+                f"the model {self.model.name} is to {self.model.task}, but {self.dataset} is to {self.task}"
+            )
+        changes, detection = self.augmentation, self.task == "detect"
+        if detection and (self.mix3d or changes.tilt or changes.elastic or self.recentre != "no"):
+            raise ValueError("boxes cannot follow mix3d, recentre, augmentation.tilt or augmentation.elastic")
+        if detection and (self.mix_probability or self.semi != SemiSupervision()):
+            raise ValueError("mix_probability and semi are for segmenters")
+        if self.semi.unlabelled is not None and self.semi.method == "supervised":
+            raise ValueError("supervised training has no use for unlabelled scans; set semi.method, say to lasermix")
+        if not detection and (self.balance_classes or self.pasting.up_to):
+            raise ValueError("balance_classes and pasting are for detectors")
+        return self
+
     def config(self, classes: Sequence[str] | None = None) -> ModelConfig:
         """For the data set's classes, or for others, which result files then number from 1."""
         layout = look_up(DATASETS, self.dataset, "data set")
-        official = classes is None or tuple(classes) == layout.classes
-        names = layout.classes if classes is None else classes
-        ids = layout.label_ids if official else range(1, len(names) + 1)
+        names = tuple(self.classes or layout.classes if classes is None else classes)
+        official = names == layout.classes and issubclass(layout, Benchmark)
+        ids = layout.label_ids if official else range(1, len(names) + 1)  # type: ignore[attr-defined]
         shared = {name: getattr(self, name) for name in ModelSettings.model_fields}
-        return ModelConfig.parse({**shared, "classes": names, "label_ids": ids}, "the model's settings")
+        return ModelConfig.parse(
+            {**shared, "task": self.task, "classes": names, "label_ids": ids}, "the model's settings"
+        )

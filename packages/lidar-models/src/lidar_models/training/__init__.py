@@ -1,5 +1,6 @@
 """Training, on Lightning."""
 
+import json
 import logging
 import os
 import warnings
@@ -14,25 +15,28 @@ import torch
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
-from lidar_models.datasets import Dataset, open_dataset
+from lidar_models.datasets import Dataset, DetectionDataset, open_dataset
 from lidar_models.devices import available_devices, pick_device
 from lidar_models.evaluation import check_classes
 from lidar_models.files.saving import atomic, refuse_existing
-from lidar_models.model_folder import load_model
+from lidar_models.model import Model
+from lidar_models.model_config import ModelSettings
+from lidar_models.model_folder import assemble, load_model
 from lidar_models.models import OwnNetwork
 from lidar_models.progress import console
 from lidar_models.recipes import Recipe, load_recipe
-from lidar_models.segmenter import Segmenter
 from lidar_models.training.batches import passes_per_step
+from lidar_models.training.detection import DetectionTask
 from lidar_models.training.run_folder import CHECKPOINT, RECIPE, AtomicCheckpoints, RunFolder
 from lidar_models.training.segmentation import SegmentationTask
+from lidar_models.training.semi import SemiSupervisedTask
 
-MODULE_RECIPE = "link-semantickitti-small"
+MODULE_RECIPES = {"segment": "link-semantickitti-small", "detect": "link-centerpoint-kitti-small"}
 
 
 def train(
     model: str | PathLike | Recipe | nn.Module,
-    data: str | PathLike | Dataset,
+    data: str | PathLike | Dataset | DetectionDataset,
     *,
     out: str | PathLike,
     recipe: str | PathLike | Recipe | None = None,
@@ -42,14 +46,14 @@ def train(
     device: str | torch.device | None = None,
     devices: int = 1,
     workers: int | None = None,
-) -> Segmenter:
+) -> Model:
     """Train a model, keep it in the run folder `out`, and return the one kept.
 
     Args:
         model: a recipe or its name or file; a model from `create_model` or `load_model`; or any module whose
-            `forward(points, batch)` returns logits (N, classes).
-        data: a folder in the recipe's layout, or a `Dataset`.
-        recipe: how to train a module; by default as `link-semantickitti-small`.
+            `forward(points, batch)` returns logits (N, classes), or that is a `DetectionNetwork`.
+        data: a folder in the recipe's layout, or a `Dataset` or `DetectionDataset`.
+        recipe: how to train a module; by default as its task's entry in `MODULE_RECIPES`.
         settings: changes to the recipe, such as `{"optimizer.learning_rate": 0.1}`.
         resume: go on from the last save in `out`.
         stop_after: save and stop at this step, to resume later.
@@ -61,24 +65,28 @@ def train(
     dataset = open_dataset(data, plan.dataset)
 
     torch.manual_seed(plan.seed)
-    if not isinstance(model, Segmenter):
-        model = Segmenter(plan.config(dataset.classes), model if isinstance(model, nn.Module) else None)
+    if not isinstance(model, Model):
+        model = assemble(plan.config(plan.classes or dataset.classes), model if isinstance(model, nn.Module) else None)
     check_classes(model, dataset)
     if workers is None:
         workers = 0 if target.type == "cpu" else min(8, (os.cpu_count() or 1) // max(devices, 1))
-    task = SegmentationTask(model.train(), plan, dataset, workers)
-    if not task.scans:
+    segmentation = SegmentationTask if plan.semi.method == "supervised" else SemiSupervisedTask
+    task = (DetectionTask if plan.task == "detect" else segmentation)(model.train(), plan, dataset, workers)
+    if not task.clips:
         raise ValueError(f"{data} has no scans in the split {plan.train_split!r}")
 
     with _quiet_lightning():
-        trainer = _trainer(task, out, target, devices, stop_after)
+        trainer = _trainer(plan, out, target, devices, stop_after)
         if trainer.is_global_zero:
-            _open_run(out, plan, resume)
+            _open_run(out, plan, task.records(), resume)
+        task.prepare()
+        trainer.fit_loop.epoch_loop.max_steps = min(task.steps, stop_after or task.steps)
+        if trainer.is_global_zero:
             size = sum(value.numel() for value in model.parameters())
             console.print(
                 f"Training {plan.model.name} ({size:,} parameters, {len(model.classes)} classes) on {target}: "
-                f"{task.steps} steps of {plan.batch_size}, from {len(task.scans)} scans; "
-                f"{len(task.val_scans)} to validate on"
+                f"{task.steps} steps of {plan.batch_size}, from {task.describe_data()}; "
+                f"{len(task.val_clips)} to validate on"
             )
         saved = out / CHECKPOINT if resume and (out / CHECKPOINT).exists() else None
         trainer.fit(task, ckpt_path=saved, weights_only=True)
@@ -92,14 +100,25 @@ def _plan(model: Any, recipe: Any, settings: Mapping[str, Any] | None) -> Recipe
         return load_recipe(model, settings)
     if any(key.partition(".")[0] == "model" for key in settings or ()):
         raise ValueError("the model is already built, so `settings` cannot change it; give them to create_model")
-    plan = load_recipe(MODULE_RECIPE if recipe is None else recipe, settings)
-    if isinstance(model, Segmenter):
-        return plan.model_copy(update={name: value for name, value in model.config if name in Recipe.model_fields})
+    task = (
+        model.config.task
+        if isinstance(model, Model)
+        else "detect"
+        if hasattr(model, "decode") and hasattr(model, "loss")
+        else "segment"
+    )
+    plan = load_recipe(MODULE_RECIPES[task] if recipe is None else recipe, settings)
+    if plan.task != task:
+        raise ValueError(f"the model's task is to {task}, but the recipe's is to {plan.task}")
+    if isinstance(model, Model):
+        return plan.model_copy(
+            update={name: value for name, value in model.config if name in ModelSettings.model_fields}
+        )
     return plan.model_copy(update={"model": OwnNetwork(class_name=type(model).__name__)})
 
 
 def _trainer(
-    task: SegmentationTask, out: Path, device: torch.device, devices: int, stop_after: int | None
+    recipe: Recipe, out: Path, device: torch.device, devices: int, stop_after: int | None
 ) -> lightning.Trainer:
     first = device.index or 0
     if devices < 1 or (
@@ -112,9 +131,11 @@ def _trainer(
         accelerator=device.type,
         devices=list(range(first, first + devices)) if device.type == "cuda" else devices,
         strategy="ddp" if devices > 1 else "auto",
-        precision=task.recipe.precision,
-        max_steps=min(task.steps, stop_after or task.steps),
-        accumulate_grad_batches=passes_per_step(task.recipe, devices),
+        precision=recipe.precision,
+        max_epochs=-1,
+        gradient_clip_val=recipe.optimizer.max_gradient_norm,
+        sync_batchnorm=recipe.sync_batch_norm and device.type == "cuda" and devices > 1,
+        accumulate_grad_batches=passes_per_step(recipe, devices),
         callbacks=[RunFolder(out)],
         plugins=[AtomicCheckpoints()],
         default_root_dir=out,
@@ -126,15 +147,20 @@ def _trainer(
     )
 
 
-def _open_run(out: Path, recipe: Recipe, resume: bool) -> None:
+def _open_run(out: Path, recipe: Recipe, records: Mapping[str, Any], resume: bool) -> None:
     if not resume:
         refuse_existing(out, "choose another --out, or pass --resume to go on with it")
         with atomic(out / RECIPE) as draft:
             draft.write_text(recipe.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        for name, content in records.items():
+            with atomic(out / name) as draft:
+                draft.write_text(json.dumps(content) + "\n", encoding="utf-8")
     elif not (out / RECIPE).exists():
         raise FileNotFoundError(f"{out} holds no run to resume")
     elif changed := [name for name, value in load_recipe(out / RECIPE) if value != getattr(recipe, name)]:
         raise ValueError(f"{out} was started with another {', '.join(changed)}; resume with the recipe {out / RECIPE}")
+    elif changed := [name for name, content in records.items() if json.loads((out / name).read_bytes()) != content]:
+        raise ValueError(f"the data no longer gives the {changed[0]} of {out}; resume with the scans it started on")
 
 
 @contextmanager

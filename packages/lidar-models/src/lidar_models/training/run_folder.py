@@ -24,7 +24,7 @@ class AtomicCheckpoints(TorchCheckpointIO):
 
 
 class RunFolder(lightning.Callback):
-    """Works with a task that has `model`, `recipe`, `steps`, `val_scans` and `validate()`."""
+    """Works with a task that has `model`, `recipe`, `steps`, `val_clips` and `validate()`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -39,7 +39,7 @@ class RunFolder(lightning.Callback):
 
     def on_train_start(self, trainer: lightning.Trainer, task: Any) -> None:
         self.step, self.started = trainer.global_step, time.perf_counter()
-        count = task.recipe.validations if task.val_scans else 0
+        count = task.recipe.validations if task.val_clips else 0
         self.validation_steps = {math.ceil(task.steps * (index + 1) / count) for index in range(count)}
         self.bar = progress_bar(show=trainer.is_global_zero)
         self.bar_task = self.bar.add_task("Training", total=task.steps, completed=self.step)
@@ -71,7 +71,7 @@ class RunFolder(lightning.Callback):
         if trainer.is_global_zero:
             self._log(task, loss, trainer.optimizers[0].param_groups[0]["lr"], scores)
         if saving:
-            self._save(trainer, task, scores.get("miou"))
+            self._save(trainer, task, next(iter(scores.values()), None))
 
     def on_train_end(self, *_: Any) -> None:
         self.bar.stop()
@@ -87,7 +87,7 @@ class RunFolder(lightning.Callback):
         with (self.folder / LOG).open("a", encoding="utf-8") as file:
             print(json.dumps(record), file=file)
         if scores or not console.is_terminal:
-            results = "".join(f", {name} {value:.1f}" for name, value in scores.items())
+            results = "".join(f", {name} {value:.3g}" for name, value in scores.items())
             console.print(f"step {self.step}/{task.steps}, {seconds:.0f} s: loss {loss:.3f}{results}")
         self.bar.update(self.bar_task, description=f"Training, loss {loss:.3f}")
 

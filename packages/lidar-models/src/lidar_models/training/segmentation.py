@@ -1,68 +1,83 @@
-"""The segmentation task as a Lightning module, for every segmenter."""
+"""The segmentation task, for every segmenter."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import lightning
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from lidar_models.datasets import Dataset
-from lidar_models.datasets.clips import labelled_clips
+from lasermix import split_labelled
+from lidar_models.datasets.base import OnDemand
+from lidar_models.datasets.clips import Clip
 from lidar_models.evaluation import count_predictions, official_scores
+from lidar_models.metrics.segmentation import check_labels
+from lidar_models.model import Model
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.recipes import Recipe
-from lidar_models.segmenter import Segmenter
-from lidar_models.training.batches import Batch, Batches, passes_per_step
+from lidar_models.training.batches import Batch, Batches
+from lidar_models.training.task import Task
 
 
-class SegmentationTask(lightning.LightningModule):
-    def __init__(self, model: Segmenter, recipe: Recipe, dataset: Dataset, workers: int) -> None:
-        super().__init__()
-        self.model, self.recipe, self.dataset, self.workers = model, recipe, dataset, workers
-        self.scans = labelled_clips(dataset, recipe.train_split, recipe.past_frames)
-        self.val_scans = labelled_clips(dataset, recipe.val_split, recipe.past_frames) if recipe.validations else []
-        self.steps = recipe.steps or recipe.epochs * -(-len(self.scans) // recipe.batch_size)
-        self.first_step = 0
+class SegmentationTask(Task):
+    def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
+        super().__init__(model, recipe, dataset, workers)
+        semi, self.all_clips = recipe.semi, self.clips
+        self.labelled, self.withheld = list(range(len(self.clips))), list[int]()
+        if self.clips and semi.label_share < 1:
+            parts = split_labelled(len(self.clips), semi.label_share, kind=semi.split, seed=semi.split_seed)
+            self.labelled, self.withheld = (part.tolist() for part in parts)
+            self.clips = OnDemand(self.labelled, self.all_clips.__getitem__)
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.first_step = checkpoint["global_step"]
+    @property
+    def epoch_scans(self) -> int:
+        """All of them, so that a run is as long at any share of labels."""
+        return len(self.all_clips)
 
-    def train_dataloader(self) -> DataLoader:
-        devices = self.trainer.world_size
-        passes = passes_per_step(self.recipe, devices)
-        batches = Batches(self.scans, self.recipe, self.model.config, self.global_rank, devices)
-        # An iterator has no length, so Lightning does not count the passes before a resume against it.
-        sampler = iter(range(self.first_step * passes, self.steps * passes))
-        pin = self.device.type == "cuda"
-        return DataLoader(batches, batch_size=None, sampler=sampler, num_workers=self.workers, pin_memory=pin)
+    def records(self) -> dict[str, Any]:
+        split = {"scans": len(self.all_clips), "labelled": self.labelled}
+        return {"split.json": split} if self.withheld else {}
 
-    def training_step(self, batch: Batch, index: int) -> Tensor:
-        # Dropout and the like then draw the same numbers whether or not the run was resumed.
-        place = [self.recipe.seed, 2, self.global_step, index % self.trainer.accumulate_grad_batches, self.global_rank]
-        torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
-        logits = self.model(batch.points, batch.batch)
-        loss = cross_entropy(logits, batch.labels)
-        if self.recipe.lovasz_weight:
-            loss = loss + self.recipe.lovasz_weight * lovasz_softmax(logits, batch.labels)
-        return loss * batch.weight
+    def batches(self, rank: int, devices: int) -> Batches:
+        return SegmentationBatches(self.clips, self.recipe, self.model.config, rank, devices)
 
-    def configure_optimizers(self) -> Any:
-        settings = self.recipe.optimizer
-        optimizer = settings.build(self.model)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: settings.rate_factor(step, self.steps))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def loss(self, batch: Batch) -> Tensor:
+        return self.segmentation_loss(self.model(batch.points, batch.batch), batch.labels)
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.recipe.optimizer.set_momentum(optimizer, self.global_step, self.steps)
+    def segmentation_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        loss, weight = cross_entropy(logits, labels), self.recipe.lovasz_weight
+        return loss + weight * lovasz_softmax(logits, labels) if weight else loss
 
-    def validate(self) -> dict[str, float]:
-        """Each rank scores its share of the scans, with the batch-norm statistics that rank 0 saves."""
-        rank, ranks = self.global_rank, self.trainer.world_size
-        for buffer in self.model.buffers() if ranks > 1 else ():
-            torch.distributed.broadcast(buffer, 0)
-        counts = count_predictions(self.model, (self.val_scans[i] for i in range(rank, len(self.val_scans), ranks)))
-        total = self.trainer.strategy.reduce(torch.as_tensor(counts, device=self.device), reduce_op="sum")
-        scores = official_scores(total.cpu().numpy(), self.dataset)
+    def score(self, clips: Sequence[Clip]) -> dict[str, float]:
+        scores = official_scores(np.sum(self.gathered(count_predictions(self.model, clips)), axis=0), self.dataset)
         return {"miou": scores["miou"], "accuracy": scores["accuracy"]}
+
+
+class SegmentationBatches(Batches):
+    def samples(self, draws: Sequence[int]) -> tuple[list[Tensor], Tensor]:
+        samples = [self._sample(*self.draw(draw)) for draw in draws]
+        if draws and np.random.default_rng([self.recipe.seed, 3, draws[0]]).random() < self.recipe.mix3d:
+            samples = [self._merged(samples[first : first + 2]) for first in range(0, len(samples), 2)]
+        labels = torch.cat([torch.empty(0, dtype=torch.int64), *(labels for _, labels in samples)])
+        return [points for points, _ in samples], labels
+
+    def _sample(self, clip: Clip, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        recipe, config, (points, labels) = self.recipe, self.config, self._rows(clip)
+        if recipe.mix_probability and random.random() < recipe.mix_probability:
+            others, other_labels = self._rows(self.clips[int(random.integers(len(self.clips)))])
+            mix = recipe.mixing(points, others, generator=random)
+            points, labels = mix(points, others)[0], mix(labels, other_labels)[0]
+        points = recipe.augmentation(points, random, config.input_channels, config.clip)
+        rows = recipe.sampling.rows(points, config.model, random)
+        return points.index_select(0, rows), torch.from_numpy(labels[rows.numpy()]).long()
+
+    def _rows(self, clip: Clip) -> tuple[Tensor, np.ndarray]:
+        check_labels(clip.labels, len(clip.cloud) + sum(map(len, clip.past)), len(self.config.classes))
+        points, returns = self.config.network_input(clip.cloud, clip.past)
+        return points, clip.labels[returns]
+
+    def _merged(self, samples: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        """Mix3D. Where two clouds share a voxel, the first keeps it."""
+        points, labels = map(torch.cat, zip(*samples, strict=True))
+        rows = self.recipe.sampling.thinned(points, torch.arange(len(points)), self.config.model)
+        return points.index_select(0, rows), labels[rows]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from lidar_models.boxes import Boxes
 from lidar_models.settings import Settings
 from lidar_models.transforms.channels import COLORS, INTENSITY, XYZ, Bounds, clipped, columns, moved, rotation
 
@@ -18,11 +20,12 @@ MAX_NOISE_CELLS = 2**26
 class Augmentation(Settings):
     """The steps come in the order of these settings."""
 
-    rotate: bool = True  # by any angle about z
+    rotate: bool = True  # about z
+    max_turn: float = Field(default=180.0, gt=0, le=180)  # in degrees, either way
     rotate_probability: float = Field(default=1.0, ge=0, le=1)  # for that turn, and for each tilt
     tilt: float = Field(default=0.0, ge=0)  # the largest turn about x and about y, in degrees
     scale: tuple[PositiveFloat, PositiveFloat] = (0.95, 1.05)
-    flip: bool = True  # x and y, each with probability ½
+    flip: bool | Literal["y"] = True  # x and y, or y alone, each with probability ½
     shift: float = Field(default=0.0, ge=0)  # standard deviation along each axis, in metres
     intensity_gain: float = Field(default=0.0, ge=0, lt=1)  # the factor is uniform within 1 ± this
     jitter: float = Field(default=0.0, ge=0)  # each coordinate's own standard deviation; cut off at 4 times that
@@ -33,14 +36,21 @@ class Augmentation(Settings):
         self, points: Tensor, random: np.random.Generator, channels: Sequence[str] = XYZ + INTENSITY,
         clip: Bounds | None = None,
     ) -> Tensor:  # fmt: skip
-        """`clip` applies right after the turn."""
+        return self.with_boxes(points, Boxes.concatenate([]), random, channels, clip)[0]
+
+    def with_boxes(
+        self, points: Tensor, objects: Boxes, random: np.random.Generator, channels: Sequence[str] = XYZ + INTENSITY,
+        clip: Bounds | None = None,
+    ) -> tuple[Tensor, Boxes]:  # fmt: skip
+        """Boxes follow the turn, the scale, the mirrors and the shift. `clip` applies right after the turn."""
         turn = self._turn(random)
         if clip is not None:
-            points, turn = clipped(moved(points, channels, turn), clip), np.eye(3)
+            points, objects, turn = clipped(moved(points, channels, turn), clip), objects.moved(turn), np.eye(3)
         scale = random.uniform(min(self.scale), max(self.scale))
-        mirror = [*random.choice([-1, 1], 2), 1] if self.flip else 1
-        gain = random.uniform(1 - self.intensity_gain, 1 + self.intensity_gain)
-        points = moved(points, channels, turn * mirror, scale, random.normal(0, self.shift, 3))
+        if self.flip:
+            turn = turn * np.where([self.flip != "y", True, False], [*random.choice([-1, 1], 2), 1], 1)
+        gain, shift = random.uniform(1 - self.intensity_gain, 1 + self.intensity_gain), random.normal(0, self.shift, 3)
+        points = moved(points, channels, turn, scale, shift)
         points[:, columns(channels, INTENSITY)] *= gain
         if self.jitter:
             points[:, :3] += _normal(random, len(points), 3).clamp_(-4, 4) * self.jitter
@@ -49,11 +59,16 @@ class Augmentation(Settings):
                 points[:, :3] += _smooth_noise(points[:, :3], pitch, random) * strength
         if self.color and len(points) and COLORS[0] in channels:
             points[:, columns(channels, COLORS)] = _recolored(points[:, columns(channels, COLORS)], random)
-        return points
+        return points, objects.moved(turn, scale, shift)
 
     def _turn(self, random: np.random.Generator) -> np.ndarray:
         turn, tilt = np.eye(3), math.radians(self.tilt)
-        for axis, low, high in (2, 0, 2 * math.pi * self.rotate), (0, -tilt, tilt), (1, -tilt, tilt):
+        yaw = math.radians(self.max_turn) * self.rotate
+        for axis, low, high in (
+            (2, 0, 2 * yaw) if yaw == math.pi else (2, -yaw, yaw),
+            (0, -tilt, tilt),
+            (1, -tilt, tilt),
+        ):
             if high and (self.rotate_probability == 1 or random.random() < self.rotate_probability):
                 turn = turn @ rotation(axis, random.uniform(low, high))
         return turn

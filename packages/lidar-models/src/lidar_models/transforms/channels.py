@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 XYZ, INTENSITY, COLORS, NORMALS = ("x", "y", "z"), ("intensity",), ("red", "green", "blue"), ("nx", "ny", "nz")
-GROUPS = (XYZ, INTENSITY, COLORS, NORMALS)  # in this order; each but the first may be left out
+TIME, RING = ("time",), ("ring",)  # seconds before the present frame; the laser from the lowest, or -1
+GROUPS = (XYZ, INTENSITY, COLORS, NORMALS, TIME, RING)  # in this order; each but the first may be left out
 
 Bounds = tuple[float, float, float, float, float, float]  # the lowest x, y and z, then the highest
 

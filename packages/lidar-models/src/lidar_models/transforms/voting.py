@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lidar_models.models import Architecture
@@ -18,6 +19,11 @@ from lidar_models.transforms.sampling import first_rows
 class View(Settings):
     turn: float = 0.0  # about z, in degrees; 180 is the same as mirroring both x and y
     scale: PositiveFloat = 1.0
+    mirror: bool = False  # y, before the turn
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.diag([1, -1 if self.mirror else 1, 1]) @ rotation(2, math.radians(self.turn)).round(15)
 
 
 class Voting(Settings):
@@ -25,12 +31,17 @@ class Voting(Settings):
 
     Or, if there are `views`, PTv3's way. The cloud is thinned to one point in each cell of `thinning` metres. Each view
     of it is cut into fragments with one point in each voxel, until every point has been in one. Probabilities add up.
+
+    A detector pools the boxes of its `views`, by default the cloud and its mirror image, and thins them by NMS.
     """
 
     votes: PositiveInt = 10
     augmentation: Augmentation = Augmentation()
     views: tuple[View, ...] = ()
     thinning: PositiveFloat | None = None
+    iou: float = Field(default=0.1, ge=0, le=1)
+    class_iou: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)  # where it differs
+    max_boxes: PositiveInt = 500
 
     def logits(
         self, run: Callable[[Tensor], Tensor], points: Tensor, channels: Sequence[str], network: Architecture
@@ -48,7 +59,7 @@ class Voting(Settings):
             kept, inverse = first_rows(network.cells(points, self.thinning))
         points, sums = points[kept], None
         for view in self.views:
-            seen = moved(points, channels, rotation(2, math.radians(view.turn)).round(15), view.scale)
+            seen = moved(points, channels, view.matrix, view.scale)
             for rows in _fragments(seen, network):
                 probabilities = run(seen[rows]).softmax(1)
                 sums = probabilities.new_zeros(len(points), probabilities.shape[1]) if sums is None else sums

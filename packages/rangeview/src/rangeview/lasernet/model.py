@@ -21,6 +21,7 @@ from rangeview.sensors import beam_table
 
 CAR = (3.9, 1.6, 1.56)
 TYPICAL_SIGMA = 0.25  # metres: where `balanced` leaves the corner loss as it is
+SMALL_OBJECT_POINTS = 100  # that each object weighs in the focal loss, on top of its own
 SPARSE_POINTS = 10  # with `balanced`, an object of this many points weighs half
 NMS_RULES = ("adaptive-soft", "adaptive-hard", "fixed")
 
@@ -195,7 +196,10 @@ class LaserNet(nn.Module):
 
         with torch.autocast(boxes.device.type, enabled=False):
             terms = self._regression(output, pixels, labels, boxes[owner], label_sigmas[owner])
-            focal = _focal_loss(output.logits, targets.view_as(output.occupied))
+            emphasis = torch.ones_like(points[:, 0])
+            if self.balanced:  # or a far object's few points would count for nothing beside the background
+                emphasis[pixels] += SMALL_OBJECT_POINTS / (counts[owner] + SPARSE_POINTS)
+            focal = _focal_loss(output.logits, targets.view_as(output.occupied), emphasis)
         return {"class": self.class_weight * focal} | {name: (term * shares).sum() for name, term in terms.items()}
 
     def _regression(
@@ -293,10 +297,12 @@ class LaserNet(nn.Module):
         )  # fmt: skip
 
 
-def _focal_loss(logits: Tensor, targets: Tensor) -> Tensor:
+def _focal_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """With γ = 2, averaged over the pixels whose target is not −1."""
     surprise = functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
-    return ((1 - (-surprise).exp()).square() * surprise).sum() / (targets >= 0).sum().clamp(min=1)
+    return ((1 - (-surprise).exp()).square() * surprise * weights.view_as(surprise)).sum() / (targets >= 0).sum().clamp(
+        min=1
+    )
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

@@ -12,12 +12,15 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.first = _normed(nn.Conv2d(in_channels, channels, 3, (1, stride), 1, bias=False))
         self.second = _normed(nn.Conv2d(channels, channels, 3, 1, 1, bias=False))
+        self.stride = stride
         self.skip: nn.Module = nn.Identity()
         if in_channels != channels or stride > 1:
-            self.skip = _normed(nn.Conv2d(in_channels, channels, 1, (1, stride), bias=False))
+            self.skip = _normed(nn.Conv2d(in_channels, channels, 1, bias=False))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x).relu_()).add_(self.skip(x)).relu_()
+        # Sliced, since a 1 × 1 convolution with stride (1, 2) on few channels crashes torch's CPU backward pass.
+        skipped = x if self.stride == 1 else x[..., :: self.stride]
+        return self.second(self.first(x).relu_()).add_(self.skip(skipped)).relu_()
 
 
 class Aggregator(nn.Module):

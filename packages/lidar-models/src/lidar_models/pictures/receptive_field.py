@@ -6,19 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import torch
 from matplotlib.colors import LogNorm
-from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from torch import Tensor, nn
 
 from lidar_models.cloud import Cloud
-from lidar_models.files.saving import atomic
 from lidar_models.model import evaluating
 from lidar_models.models.centerpoint import CenterPointNetwork
 from lidar_models.models.voxels import VoxelSegmenter
+from lidar_models.pictures.figures import saved_figure
 from lidar_models.transforms.channels import clipped
 from linkconv import SparseTensor, voxelize, voxelize_cells
 
@@ -122,8 +120,7 @@ def draw_receptive_fields(
         np.abs(field.xyz[field.shares >= scale.vmin, :2] - place).max(initial=0) for field in fields.values()
     )
 
-    with mpl.rc_context({"text.parse_math": False}):  # a $ in a name is just a $
-        figure = Figure(figsize=(1.2 + 5.5 * len(fields), 6), layout="constrained")
+    with saved_figure(Path(out), "Effective receptive fields", 1.2 + 5.5 * len(fields), 6.3) as figure:
         panels = figure.subplots(1, len(fields), squeeze=False)[0]
         for panel, (title, field) in zip(panels, fields.items(), strict=True):
             lit = np.argsort(field.shares)[len(field.xyz) - field.reached :]  # the strongest on top
@@ -134,8 +131,6 @@ def draw_receptive_fields(
             summary = f"{field.reached:,} voxels reached; 90% within {field.radius():.2f} m (circle)"
             panel.set(title=f"{title}\n{summary}", xlabel="x (m)", ylabel="y (m)", aspect="equal")
         figure.colorbar(dots, ax=panels, extend="min", format="%.0e", label="share of the gradient's magnitude")
-        with atomic(Path(out)) as draft:
-            figure.savefig(draft, format=Path(out).suffix[1:].lower() or "png", dpi=110)
     return fields
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from lidar_models.cloud import Cloud
-from lidar_models.files.saving import atomic
+from lidar_models.pictures.figures import saved_figure
 
 MAX_POINTS = 400_000  # more are thinned evenly
 UNLABELLED = "#c8c8c8"
@@ -33,8 +32,7 @@ def draw_cloud(
     low_first, far_first, palette = np.argsort(z), np.argsort(-distance), _palette(classes)
     shades = {name: palette[labels[rows]] for name, labels in panels.items()} or {"height": _height_colours(z)}
 
-    with mpl.rc_context({"text.parse_math": False}):  # a $ in a name is just a $
-        figure = Figure(figsize=(max(10, 7.5 * len(shades)), 7 + 1.7 * len(shades)), layout="constrained")
+    with saved_figure(out, title, max(10, 7.5 * len(shades)), 7 + 1.7 * len(shades)) as figure:
         grid = figure.add_gridspec(1 + len(shades), len(shades), height_ratios=[4.5] + [1] * len(shades))
         for index, (name, colours) in enumerate(shades.items()):
             above, around = figure.add_subplot(grid[0, index]), figure.add_subplot(grid[1 + index, :])
@@ -53,9 +51,6 @@ def draw_cloud(
             shown = np.unique(np.concatenate([labels[rows] for labels in panels.values()]))
             keys = [Patch(color=palette[label]) for label in shown]
             figure.legend(keys, [[*classes, "unlabelled"][label] for label in shown], loc="outside right upper")
-        figure.suptitle(title)
-        with atomic(out) as draft:
-            figure.savefig(draft, format=out.suffix[1:].lower() or "png", dpi=110)
 
 
 def _palette(classes: Sequence[str]) -> np.ndarray:

@@ -1,0 +1,112 @@
+"""Mixes of two scans. Each function works out which rows go where, and the result moves any per-point data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from lasermix._arrays import cast, library, like, pair, stable_order, take
+from lasermix.areas import Limits, Rays
+
+Areas = int | Sequence[int]
+Generator = np.random.Generator | None
+
+
+@dataclass(frozen=True, eq=False)
+class Mix:
+    """`mix(a, b)` gives both mixes of anything with a row for each point: arrays or tensors, gradients included."""
+
+    sizes: Sequence[int]  # the points in the two scans
+    rows: tuple[Any, Any]  # of each mix, counting through the first scan and then the second
+
+    def __call__(self, a: Any, b: Any) -> tuple[Any, Any]:
+        a, b = pair(a, b)
+        if [*a.shape[:1], *b.shape[:1]] != list(self.sizes) or a.shape[1:] != b.shape[1:]:
+            found = f"{tuple(a.shape)} and {tuple(b.shape)}"
+            raise ValueError(f"expected {self.sizes[0]} and {self.sizes[1]} rows of one shape, but got {found}")
+        both = library(a).concatenate([a, b])
+        return take(both, self.rows[0]), take(both, self.rows[1])
+
+
+def laser_mix(
+    points_a: Any, points_b: Any, *, areas: Areas = 6, sectors: int = 1, pitch_degrees: Limits = None,
+    origin: Sequence[float] = (0, 0, 0), generator: Generator = None,
+) -> Mix:  # fmt: skip
+    """Swap every second band of inclination. The first mix keeps the top band of scan a. No point is lost.
+
+    Args:
+        areas: the number of bands, or a list to draw it from with `generator`.
+        sectors: above 1, bands are also cut by azimuth, and swapped like the squares of a chessboard.
+        pitch_degrees: the lowest and highest inclination. By default they are taken from the two scans.
+        origin: the sensor's position in the points' frame.
+
+    >>> a, b = [[9, 0, 0], [9, 0, -3]], [[0, 9, 0], [0, 9, -3]]
+    >>> laser_mix(a, b, areas=2, pitch_degrees=(-25, 3))(a, b)[0].tolist()
+    [[9, 0, 0], [0, 9, -3]]
+    """
+    rays = Rays(pair(points_a, points_b), origin)
+    band, sector = rays.areas(bands := _count(areas, generator), sectors, pitch_degrees)
+    return _swap(rays.sizes, (band + sector) & 1 == 1, band * int(sectors) + sector, bands * sectors)
+
+
+def cut_out(points_a: Any, points_b: Any, **options: Any) -> Mix:
+    """`laser_mix` without the refill: each scan loses every second area."""
+    mix = laser_mix(points_a, points_b, **options)
+    first, second = mix.rows
+    return Mix(mix.sizes, (first[first < mix.sizes[0]], second[second >= mix.sizes[0]]))
+
+
+def cut_mix(
+    points_a: Any, points_b: Any, *, share: float = 0.5, pitch_degrees: Limits = None,
+    origin: Sequence[float] = (0, 0, 0), generator: Generator = None,
+) -> Mix:  # fmt: skip
+    """Swap one random rectangle of inclination and azimuth, which covers `share` of the range image."""
+    if not 0 < share <= 1:
+        raise ValueError(f"share must be above 0 and at most 1, but is {share}")
+    rays, random = Rays(pair(points_a, points_b), origin), np.random.default_rng(generator)
+    (low, high), height = rays.limits(pitch_degrees), share ** random.random()
+    bottom = low + (high - low) * (1 - height) * random.random()
+    inside = rays.not_above(bottom + (high - low) * height) & ~rays.not_above(bottom)
+    return _swap(rays.sizes, inside & ((rays.turns() - random.random()) % 1 < share / height))
+
+
+def mix_up(points_a: Any, points_b: Any, *, generator: Generator = None) -> Mix:
+    """Send each point to either mix, at random."""
+    sizes = [len(points) for points in pair(points_a, points_b)]
+    return _swap(sizes, np.random.default_rng(generator).random(sum(sizes)) < 0.5)
+
+
+def laser_mix_images(a: Any, b: Any, *, areas: int = 6, row_axis: int = -2) -> tuple[Any, Any]:
+    """Both mixes of two range images, or of their masks or labels. Band i starts at row `floor(i * H / areas)`.
+
+    >>> laser_mix_images([[1], [1], [1]], [[2], [2], [2]], areas=3)[0].tolist()
+    [[1], [2], [1]]
+    """
+    a, b = pair(a, b)
+    if a.shape != b.shape or not -a.ndim <= row_axis < a.ndim:
+        raise ValueError(f"expected like images with an axis {row_axis}, but got {tuple(a.shape)} and {tuple(b.shape)}")
+    height = a.shape[row_axis]
+    if not isinstance(areas, Integral) or not 1 <= areas <= height:
+        raise ValueError(f"areas must be a whole number from 1 to the {height} rows, but is {areas!r}")
+    odd = np.repeat(np.arange(areas) % 2 == 1, np.diff(np.arange(areas + 1) * height // areas))
+    odd = like(odd.reshape(-1, *[1] * (a.ndim - 1 - row_axis % a.ndim)), a)
+    return library(a).where(odd, b, a), library(a).where(odd, a, b)
+
+
+def _count(areas: Any, generator: Generator) -> Any:
+    if not np.ndim(areas):
+        return areas
+    if not len(areas):
+        raise ValueError("areas must be a number, or a list of one or more to draw from")
+    return np.random.default_rng(generator).choice(areas).item()
+
+
+def _swap(sizes: Sequence[int], swapped: Any, area: Any = 0, areas: int = 1) -> Mix:
+    """Within a mix, rows come area by area, and within an area in their own order."""
+    swapped[sizes[0] :] ^= True  # now: whether a point goes to the second mix
+    keys = cast(swapped, "int16") * int(areas) + area
+    order = stable_order(cast(keys, "uint8") if areas <= 128 else keys)  # NumPy takes a pass for each byte
+    cut = len(order) - int(library(swapped).count_nonzero(swapped))
+    return Mix(sizes, (order[:cut], order[cut:]))

@@ -1,0 +1,144 @@
+"""The commands that draw."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lidar_models.cli.options import Alone, Data, Device, IntensityScale, Overwrite, Split
+
+Picture = Annotated[Path | None, typer.Option(help="The picture to make. By default NAME.png, here.")]
+Areas = Annotated[int, typer.Option(min=1, help="How many areas a scan is cut into.")]
+Pitch = Annotated[tuple[float, float] | None, typer.Option(help="The lowest and highest inclination, in degrees.")]
+CloudFile = Annotated[Path, typer.Argument(help="A point cloud.")]
+
+
+def show(
+    file: CloudFile,
+    out: Picture = None,
+    labels: Annotated[Path | None, typer.Option(help="A SemanticKITTI .label file. By default the scan's own.")] = None,
+    model: Annotated[Path | None, typer.Option(help="A run or model folder, to draw its prediction.")] = None,
+    min_score: Annotated[float, typer.Option(help="Boxes that score less are not drawn.")] = 0.3,
+    alone: Alone = False,
+    intensity_scale: IntensityScale = None,
+    overwrite: Overwrite = False,
+    device: Device = None,
+) -> None:
+    """Draw a cloud with its labels or boxes and a legend; without any, by height."""
+    from lidar_models.boxes import Boxes
+    from lidar_models.files.clouds import read_cloud
+
+    cloud, out, result, classes = read_cloud(file), _new_picture(out, file, overwrite), None, None
+    if model is not None:
+        from lidar_models.model_folder import load_model
+        from lidar_models.prediction import predict_file
+
+        loaded = load_model(model, device=device)
+        result, classes = predict_file(loaded, file, intensity_scale=intensity_scale, alone=alone), loaded.classes
+    seen, objects = _scene(file) or (cloud, None)
+    if isinstance(result, Boxes) or (result is None and labels is None and objects is not None):
+        from lidar_models.pictures.boxes import draw_boxes
+
+        if labels is not None:
+            raise ValueError("--labels takes a label for each point, and the model is a detector")
+        found = None if result is None else result.scoring(min_score)
+        draw_boxes(seen, out, title=file.name, classes=classes or (), detections=found, labels=objects)
+    else:
+        from lidar_models.datasets.semantickitti import CLASSES, label_file, read_label_file
+        from lidar_models.pictures.clouds import draw_cloud
+
+        classes, panels = classes or CLASSES, {} if result is None else {"prediction": result.labels}
+        if labels is not None and classes != CLASSES:
+            raise ValueError("--labels takes SemanticKITTI's classes, and the model has others")
+        if labels is not None or (classes == CLASSES and label_file(file).exists()):
+            panels["labels"] = read_label_file(labels or label_file(file), len(cloud))
+        draw_cloud(cloud, out, title=file.name, panels=panels, classes=classes)
+    print(f"Wrote {out}")
+
+
+def receptive_field(
+    file: CloudFile,
+    models: Annotated[list[str], typer.Argument(help="Run folders, or recipes for untrained networks.")],
+    out: Picture = None,
+    at: Annotated[tuple[float, float] | None, typer.Option(help="The place's x and y. By default a busy one.")] = None,
+    overwrite: Overwrite = False,
+    device: Device = None,
+) -> None:
+    """Draw which voxels move each sparse model's output at one place."""
+    import torch
+
+    from lidar_models import create_model, load_model, read_cloud
+    from lidar_models.devices import pick_device
+    from lidar_models.pictures.receptive_field import draw_receptive_fields
+
+    cloud, out, titled = read_cloud(file), _new_picture(out, file, overwrite), {}
+    for name in models:
+        torch.manual_seed(0)
+        if Path(name).is_dir():
+            titled[name] = load_model(name, device=device)
+        else:
+            titled[f"{name}, untrained"] = create_model(name).to(pick_device(device))
+    for title, field in draw_receptive_fields(titled, cloud, out, place=at).items():
+        print(f"{title}: {field.reached:,} voxels reached; 90% of the gradient within {field.radius():.2f} m")
+    print(f"Wrote {out}")
+
+
+def show_mix(
+    first: CloudFile, second: CloudFile, out: Picture = None, areas: Areas = 6, pitch: Pitch = None,
+    overwrite: Overwrite = False,
+) -> None:  # fmt: skip
+    """Draw two scans and their two LaserMix mixes."""
+    from lasermix import laser_mix
+    from lidar_models.files.clouds import read_cloud
+    from lidar_models.pictures.mixes import draw_mix
+
+    a, b = (cloud.xyz[cloud.returns()] for cloud in map(read_cloud, (first, second)))
+    out = _new_picture(out, Path("mix"), overwrite)
+    draw_mix(a, b, laser_mix(a, b, areas=areas, pitch_degrees=pitch), out, names=[first.name, second.name])
+    print(f"Wrote {out}")
+
+
+def show_prior(
+    data: Data,
+    dataset: Annotated[str, typer.Option(help="The folder's layout.")] = "semantickitti",
+    split: Split = "trainval",
+    out: Picture = None,
+    areas: Areas = 8,
+    pitch: Pitch = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw how classes are spread over inclination, azimuth and random areas, and print their entropies."""
+    from lidar_models.datasets import Benchmark, open_dataset
+    from lidar_models.metrics.prior import partition_priors
+    from lidar_models.pictures.mixes import draw_priors
+    from lidar_models.progress import track
+
+    source, out = open_dataset(data, dataset), _new_picture(out, Path("prior"), overwrite)
+    if not isinstance(source, Benchmark) or not (scans := source.scans(split)):
+        raise ValueError(f"{data} has no scans with point labels in the split {split!r}")
+    priors = partition_priors(track(scans, "Counting"), len(source.classes), areas=areas, pitch_degrees=pitch)
+    print(f"{'H(class)':26}{priors['random'].entropy:.3f}")
+    for name, prior in priors.items():
+        print(f"{f'H(class | {name})':26}{prior.conditional_entropy:.3f}")
+    draw_priors(priors, out, classes=source.classes)
+    print(f"Wrote {out}")
+
+
+def _new_picture(out: Path | None, file: Path, overwrite: bool) -> Path:
+    from lidar_models.files.saving import refuse_existing
+
+    out = out or Path(f"{file.stem}.png")
+    if not overwrite:
+        refuse_existing(out, "choose another --out, or pass --overwrite")
+    return out
+
+
+def _scene(file: Path) -> Any:
+    """The cloud and any labelled boxes, as the data set around the file gives them, if there is one."""
+    from lidar_models.datasets import DATASETS, DetectionBenchmark
+
+    for layout in DATASETS.values():
+        if issubclass(layout, DetectionBenchmark) and (found := layout.locate(file)):
+            dataset, frame = found
+            return dataset.cloud(frame), dataset.objects(frame) if dataset.is_labelled(frame) else None
+    return None

@@ -1,0 +1,35 @@
+"""The arguments and options that several commands take."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Recipe = Annotated[str, typer.Argument(help="A name from `lidar-models list`, or a TOML or JSON file.")]
+Run = Annotated[Path, typer.Argument(help="A run or model folder.")]
+Data = Annotated[Path, typer.Option(help="The data set's folder.")]
+NewRun = Annotated[Path, typer.Option(help="The folder to make.")]
+Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default the best available.")]
+Split = Annotated[str, typer.Option(help="train, val, trainval or test.")]
+Tta = Annotated[bool, typer.Option("--tta", help="Vote over augmented copies: slower, a little better.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results that exist.")]
+Alone = Annotated[bool, typer.Option("--no-past", help="Show a multi-frame model each cloud alone.")]
+Others = Annotated[list[Path] | None, typer.Option("--ensemble", help="A further run to average with; repeatable.")]
+IntensityScale = Annotated[float | None, typer.Option(help="The files' strongest intensity, such as 255.")]
+
+
+def parse_settings(changes: list[str] | None) -> dict[str, Any]:
+    """A value is JSON if it reads as that, and otherwise text."""
+    settings = {}
+    for change in changes or ():
+        key, equals, text = (part.strip() for part in change.partition("="))
+        if not equals:
+            raise ValueError(f"--set takes KEY=VALUE, but got {change!r}")
+        try:
+            settings[key] = json.loads("null" if text.lower() in ("none", "null") else text)
+        except json.JSONDecodeError:
+            settings[key] = text
+    return settings

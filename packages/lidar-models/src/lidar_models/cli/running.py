@@ -1,0 +1,131 @@
+"""The commands that run a model or score its results."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lidar_models.cli.options import (
+    Alone,
+    AsJson,
+    Changes,
+    Data,
+    Device,
+    IntensityScale,
+    Others,
+    Overwrite,
+    Run,
+    Split,
+    Tta,
+    parse_settings,
+)
+from lidar_models.cli.printing import print_scores
+
+
+def evaluate(
+    run: Run,
+    data: Data,
+    split: Split = "val",
+    tta: Tta = False,
+    others: Others = None,
+    changes: Changes = None,
+    ious: Annotated[list[float] | None, typer.Option("--iou", help="For a detector's AP; by default 0.5, 0.7.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="For the calibration plot. By default it goes in the run.")] = None,
+    as_json: AsJson = False,
+    device: Device = None,
+) -> None:
+    """Score a model with the data set's official metric."""
+    from lidar_models import evaluation
+    from lidar_models.files.saving import refuse_existing
+    from lidar_models.model_folder import load_model
+
+    if plot is not None:
+        refuse_existing(plot, "choose another --plot")
+    model = load_model([run, *(others or ())], device=device, settings=parse_settings(changes))
+    scores = evaluation.evaluate(model, data, split=split, tta=tta, ious=ious or evaluation.IOUS)
+    print_scores(scores, as_json)
+    if "calibration" in scores and (plot or os.access(run, os.W_OK)):
+        from lidar_models.pictures.boxes import draw_calibration
+        from lidar_models.progress import console
+
+        plot = plot or run / f"calibration-{split.lower()}.png"
+        draw_calibration(scores["calibration"], plot, title=f"{run.absolute().name} on {data.absolute().name}, {split}")
+        console.print(f"Wrote {plot}")
+
+
+def predict(
+    run: Run,
+    inputs: Annotated[list[Path], typer.Argument(help="Point cloud files, or folders of them.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    tta: Tta = False,
+    others: Others = None,
+    changes: Changes = None,
+    alone: Alone = False,
+    intensity_scale: IntensityScale = None,
+    overwrite: Overwrite = False,
+    device: Device = None,
+) -> None:
+    """Label the points of clouds, or detect their objects."""
+    from lidar_models.model_folder import load_model
+    from lidar_models.prediction import predict_files
+
+    model = load_model([run, *(others or ())], device=device, settings=parse_settings(changes))
+    written, failures = predict_files(
+        model, inputs, out, tta=tta, intensity_scale=intensity_scale, alone=alone, overwrite=overwrite
+    )
+    print(f"Labelled {len(written)} of {len(written) + len(failures)} clouds in {out}")
+    if failures:
+        sys.exit("\n".join(f"error: {failure}" for failure in failures))
+
+
+def submit(
+    run: Run,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The file to make.")],
+    split: Split = "test",
+    tta: Tta = False,
+    others: Others = None,
+    device: Device = None,
+) -> None:
+    """Write the file that the benchmark's server takes. Nothing is uploaded."""
+    from lidar_models.model_folder import load_model
+    from lidar_models.prediction import write_submission
+
+    model = load_model([run, *(others or ())], device=device)
+    print(f"Wrote {write_submission(model, data, out, split=split, tta=tta)} scans to {out}")
+
+
+def score(
+    benchmark: Annotated[
+        str, typer.Argument(help="kitti, nuscenes, semantickitti, nuscenes-lidarseg, waymo, scannet.")
+    ],
+    labels: Annotated[Path, typer.Argument(help="The data set's folder; for kitti, that of the label files.")],
+    results: Annotated[Path, typer.Argument(help="Results in the benchmark's format.")],
+    split: Annotated[str, typer.Option(help="For point labels. Boxes show their split themselves.")] = "val",
+    missing: Annotated[
+        str | None, typer.Option(help="For kitti: skip frames with no result, or take them as empty.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score result files, from any program, with the official metric."""
+    from lidar_models.datasets import DATASETS, KITTI, Benchmark, NuScenesDetection
+    from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
+    from lidar_models.settings import look_up
+
+    layout = look_up(DATASETS, benchmark, "benchmark")
+    if layout is KITTI:
+        from lidar_models.metrics.kitti import score_folders
+
+        scores = score_folders(labels, results, missing=missing)
+    elif layout is NuScenesDetection:
+        scores = NuScenesDetection(labels).score_submission(results)
+    elif not issubclass(layout, Benchmark):
+        raise ValueError(f"{benchmark} has no official metric; score a model on it with eval")
+    elif not (dataset := layout(labels)).frames(split):
+        raise ValueError(f"{labels} has no scans in the split {split!r}")
+    else:
+        counts = confusion_matrix(dataset.results(results, split), len(dataset.classes))
+        scores = segmentation_scores(counts, dataset.classes, dataset.absent_iou)
+    print_scores(scores, as_json)

@@ -1,0 +1,51 @@
+"""A detection network with all that it takes to run it on a cloud."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lidar_models.boxes import Boxes
+from lidar_models.cloud import Cloud
+from lidar_models.model import Model
+from lidar_models.models.detection import BoxBatch
+from lidar_models.transforms import View
+from lidar_models.transforms.channels import clipped, moved
+from rangeview import nms_rotated
+
+
+class Detector(Model):
+    """Wraps any `DetectionNetwork`. `predict` gives `Boxes` by falling score."""
+
+    def result(self, cloud: Cloud, past: Sequence[Cloud], tta: bool) -> Boxes:
+        config = self.config
+        points = clipped(config.network_input(cloud, past)[0], config.clip)
+        if not tta:
+            return self._detect(points, self.network)
+        run, found = getattr(self.network, "mirrored", self.network), []
+        for view in config.tta.views or (View(), View(mirror=True)):
+            seen = self._detect(moved(points, config.input_channels, view.matrix, view.scale), run)
+            found.append(seen.moved(view.matrix.T, 1 / view.scale))
+        return self._best_of(Boxes.concatenate(found))
+
+    def _detect(self, points: Tensor, run: torch.nn.Module) -> Boxes:
+        found: BoxBatch = self.network.decode(run(*self.network_arguments(points.to(self.device), None)))
+        columns = {"box_labels": found.labels, **found._asdict()}
+        del columns["labels"], columns["batch"]
+        boxes = Boxes(**{name: _array(column) for name, column in columns.items() if column is not None})
+        boxes.check(len(self.classes), detections=True)
+        return boxes.by_score() if len(points) else boxes[:0]
+
+    def _best_of(self, pooled: Boxes) -> Boxes:
+        """NMS over the boxes of all views, for each class at its own IoU."""
+        voting, kept = self.config.tta, []
+        for label, name in enumerate(self.classes):
+            own, iou = pooled[pooled.box_labels == label], voting.class_iou.get(name, voting.iou)
+            rows = nms_rotated(torch.from_numpy(own.boxes), torch.as_tensor(own.scores), iou_threshold=iou)
+            kept.append(own[rows.numpy()])
+        return Boxes.concatenate(kept).by_score()[: voting.max_boxes]
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return (values.float() if values.is_floating_point() else values).cpu().numpy()

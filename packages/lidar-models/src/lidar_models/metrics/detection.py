@@ -1,0 +1,80 @@
+"""Average precision in the LiDAR's frame, for any boxes, and the calibration of their σ."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from lidar_models.boxes import Boxes
+from rangeview import box_iou_3d, box_iou_bev, calibration_values
+
+IOUS = (0.5, 0.7)
+CALIBRATION_IOU = 0.5
+CHANCES = np.linspace(0, 1, 101)  # where the calibration curve is given
+UNMATCHED, IGNORED = -1, -2
+_OVERLAPS = {"bev": box_iou_bev, "3d": box_iou_3d}
+
+
+def detection_scores(
+    detections: Sequence[Boxes], labels: Sequence[Boxes], classes: Sequence[str], ious: Sequence[float] = IOUS
+) -> dict[str, Any]:
+    """AP in percent, under keys such as "car/bev@0.5" and "mean/3d@0.7"; None for a class with no labels.
+
+    With σ there are also "calibration", the share of corners below each of `CHANCES` of their predicted distribution,
+    and "calibration_error", its largest distance from the diagonal.
+    """
+    if not all(0 < iou <= 1 for iou in ious):
+        raise ValueError(f"an IoU must be above 0 and at most 1, but got {list(ious)}")
+    detections = [frame.by_score() for frame in detections]
+    found, truth = Boxes.concatenate(detections), Boxes.concatenate(labels)
+    assert found.scores is not None
+    order, scores = np.argsort(-found.scores, kind="stable"), dict[str, Any]()
+    counts = np.bincount(truth.box_labels[truth.box_labels >= 0], minlength=len(classes))
+    for kind in _OVERLAPS:
+        for iou, matches in zip(ious, match(detections, labels, kind, ious), strict=True):
+            counted = order[matches[order] != IGNORED]
+            values = [
+                average_precision(matches[counted[found.box_labels[counted] == label]] >= 0, count) if count else None
+                for label, count in enumerate(counts)
+            ]
+            scores |= {f"{name}/{kind}@{iou:g}": value for name, value in zip(classes, values, strict=True)}
+            scores[f"mean/{kind}@{iou:g}"] = float(np.mean([value for value in values if value is not None] or 0))
+    if found.sigmas is not None:
+        (matches,) = match(detections, labels, "bev", [CALIBRATION_IOU])
+        scores |= _calibration(found[matches >= 0], truth[matches[matches >= 0]])
+    return scores
+
+
+def match(detections: Sequence[Boxes], labels: Sequence[Boxes], kind: str, ious: Sequence[float]) -> np.ndarray:
+    """(IoUs, all detections): each one's row among all labels, or UNMATCHED, or IGNORED.
+
+    In their given order, a frame's detections each take the free label of their class that they overlap most, by at
+    least the IoU. One that gets none, but so overlaps an object labelled -1, is IGNORED.
+    """
+    results, first_label = [], 0
+    for found, truth in zip(detections, labels, strict=True):
+        overlaps = _OVERLAPS[kind](*(torch.tensor(side.boxes, dtype=torch.float64) for side in (found, truth))).numpy()
+        excused = overlaps[:, truth.box_labels < 0].max(1, initial=0)
+        results.append(np.where(excused >= np.array(ious)[:, None], IGNORED, UNMATCHED))
+        for matches, iou in zip(results[-1], ious, strict=True):
+            free = overlaps * (found.box_labels[:, None] == truth.box_labels)
+            for row in np.flatnonzero((free >= iou).any(1)):
+                if free[row, best := free[row].argmax()] >= iou:
+                    matches[row], free[:, best] = first_label + best, 0
+        first_label += len(truth)
+    return np.concatenate(results, axis=1)
+
+
+def average_precision(hits: np.ndarray, labels: int) -> float:
+    """In percent, for detections by falling score: the area under the best precision at each recall or a higher one."""
+    precision = hits.cumsum() / np.arange(1, len(hits) + 1)
+    return float(100 * np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / labels)
+
+
+def _calibration(found: Boxes, truth: Boxes) -> dict[str, Any]:
+    if not len(found):
+        return {}
+    values = calibration_values(*(torch.tensor(x).double() for x in (found.boxes, found.sigmas, truth.boxes)))
+    curve = np.searchsorted(np.sort(values.numpy().ravel()), CHANCES, side="right") / values.numel()
+    return {"calibration_error": float(np.abs(curve - CHANCES).max()), "calibration": curve.tolist()}

@@ -1,0 +1,25 @@
+"""How much inclination tells about a point's class, beside other ways to cut a scan."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from lasermix import SpatialPrior, area_index, spatial_prior
+from lidar_models.datasets import Scan
+
+
+def partition_priors(
+    scans: Iterable[Scan], classes: int, *, areas: int = 8, pitch_degrees: tuple[float, float] | None = None
+) -> dict[str, SpatialPrior]:
+    """Those of as many inclination bands (from the top), azimuth sectors and random areas, over all the scans."""
+    priors = dict.fromkeys(("inclination", "azimuth", "random"), SpatialPrior(np.zeros((areas, classes), np.int64)))
+    random = np.random.default_rng(0)
+    for cloud, labels in scans:
+        xyz, labels = cloud.xyz[real := cloud.returns()], labels[real]
+        bands, sectors = (
+            area_index(xyz, areas=areas, pitch_degrees=pitch_degrees),
+            area_index(xyz, areas=1, sectors=areas),
+        )
+        for name, area in zip(priors, (bands, sectors, random.integers(areas, size=len(xyz))), strict=True):
+            priors[name] += spatial_prior(area, labels, areas=areas, classes=classes)
+    return priors

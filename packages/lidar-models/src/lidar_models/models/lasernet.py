@@ -1,0 +1,107 @@
+"""LaserNet (Meyer et al., CVPR 2019), which rangeview holds, as a detection network."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+import rangeview
+from lidar_models.models.base import Architecture
+from lidar_models.models.detection import BoxBatch
+from lidar_models.settings import look_up
+
+Size = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+
+# Typical length, width and height, by class name in lower case.
+SIZES: dict[str, Size] = {
+    "car": (4.2, 1.8, 1.6), "vehicle": (4.5, 1.9, 1.8), "truck": (7.0, 2.5, 2.8), "bus": (11.0, 2.9, 3.5),
+    "trailer": (12.0, 2.9, 3.9), "construction_vehicle": (6.4, 2.8, 3.2), "pedestrian": (0.8, 0.65, 1.75),
+    "cyclist": (1.8, 0.6, 1.75), "bike": (1.8, 0.6, 1.75), "bicycle": (1.7, 0.6, 1.3), "motorcycle": (2.1, 0.8, 1.5),
+    "barrier": (0.5, 2.5, 1.0), "traffic_cone": (0.4, 0.4, 1.1),
+}  # fmt: skip
+OTHER_SIZE = (2.0, 1.0, 1.5)
+
+
+class LaserNetNetwork(nn.Module):
+    """Takes x, y, z, intensity and, if `has_rings`, each point's ring among the sensor's `beams` in the last column."""
+
+    def __init__(self, lasernet: rangeview.LaserNet, beams: Sequence[float], has_rings: bool) -> None:
+        super().__init__()
+        self.lasernet, self.beams, self.has_rings = lasernet, beams, has_rings
+
+    def forward(self, points: Tensor, batch: Tensor) -> rangeview.LaserNetOutput:
+        rings, beams, rows = points[:, -1].long(), len(self.beams), len(self.lasernet.beams)
+        if self.has_rings and (rings >= beams).any():
+            raise ValueError(f"the model is for a sensor of {beams} beams, but the cloud has ring {int(rings.max())}")
+        lasers = torch.where(rings >= 0, beams - 1 - rings, -1) if self.has_rings else torch.full_like(rings, -1)
+        if rows < beams:  # the points below the image become no returns
+            edge = math.tan(math.radians((self.beams[rows - 1] + self.beams[rows]) / 2))
+            below = torch.where(lasers >= 0, lasers >= rows, points[:, 2] < edge * points[:, :2].norm(dim=1))
+            points, lasers = points * ~below[:, None], lasers.masked_fill(below, -1)
+        return self.lasernet(points, batch, lasers, batch_size=None if len(points) else 1)
+
+    def loss(self, output: rangeview.LaserNetOutput, objects: BoxBatch) -> dict[str, Tensor]:
+        return self.lasernet.loss(output, objects.boxes, objects.labels, objects.batch)
+
+    def decode(self, output: rangeview.LaserNetOutput) -> BoxBatch:
+        found = self.lasernet.decode(output)
+        sigmas = found.sigmas if self.lasernet.uncertainty else None
+        return BoxBatch(found.boxes, found.labels, found.batch, found.scores, sigmas)
+
+
+class LaserNet(Architecture):
+    """The options of `rangeview.LaserNet`, with those for each class given by its name."""
+
+    task = "detect"
+    summary = ("channels", "blocks", "sensor", "width", "box_loss")
+    name: str = "lasernet"
+    channels: tuple[PositiveInt, ...] = (64, 64, 128)
+    blocks: PositiveInt = 7
+    aggregator_blocks: PositiveInt = 2
+    components: dict[str, PositiveInt] = Field(default_factory=dict)  # a class that is not named has one
+    sizes: dict[str, Size] = SIZES
+    sensor: str | tuple[float, ...] = "hdl64e"
+    top_beams: PositiveInt | None = None  # how many of them the image has; by default all
+    width: PositiveInt = 512
+    azimuth_degrees: tuple[float, float] = (-45, 45)
+    max_range: PositiveFloat = 70.0
+    slopes: bool = True
+    heading: Literal["axis", "vector"] = "axis"
+    uncertainty: bool = True
+    box_loss: Literal["likelihood", "kl"] = "likelihood"
+    label_sigma: PositiveFloat = 0.05
+    balanced: bool = True
+    class_weight: float = Field(default=60.0, ge=0)
+    mixture_weight: float = Field(default=2.0, ge=0)
+    point_weight: float = Field(default=5.0, ge=0)
+    class_threshold: float = Field(default=0.3, gt=0, lt=1)
+    mean_shift: bool = True
+    nms: Literal["adaptive-soft", "adaptive-hard", "fixed"] = "adaptive-soft"
+    iou_threshold: float = Field(default=0.1, ge=0, le=1)
+    min_score: float = Field(default=0.02, ge=0, lt=1)
+    max_boxes: PositiveInt = 200
+
+    def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
+        if [name for name in channels if name != "ring"] != ["x", "y", "z", "intensity"]:
+            raise ValueError("LaserNet's input_channels are x, y, z and intensity, and for rows by laser also ring")
+
+        def by_class(table: dict[str, Any], default: Any) -> list[Any]:
+            lowered = {name.lower(): value for name, value in table.items()}
+            return [lowered.get(name.lower(), default) for name in classes]
+
+        options = self.model_dump(exclude={"name", "top_beams"})
+        options["sensor"] = self.beams[: self.top_beams]
+        options |= {"components": by_class(self.components, 1), "sizes": by_class(self.sizes, OTHER_SIZE)}
+        return LaserNetNetwork(rangeview.LaserNet(len(classes), **options), self.beams, "ring" in channels)
+
+    def rings(self, xyz: np.ndarray) -> np.ndarray:
+        lasers = rangeview.laser_ids(torch.from_numpy(xyz.astype(np.float32)), sensor=self.sensor).numpy()
+        return np.where(lasers >= 0, len(self.beams) - 1 - lasers, -1)
+
+    @property
+    def beams(self) -> tuple[float, ...]:
+        return look_up(rangeview.SENSORS, self.sensor, "sensor") if isinstance(self.sensor, str) else self.sensor

@@ -1,0 +1,97 @@
+"""What every task's Lightning module shares: its schedule, its order of batches and its share of the validation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lidar_models.datasets.clips import Clip, labelled_clips
+from lidar_models.model import Model
+from lidar_models.recipes import Recipe
+from lidar_models.training.batches import Batch, Batches, passes_per_step
+
+
+class Task(lightning.LightningModule):
+    def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
+        super().__init__()
+        self.model, self.recipe, self.dataset, self.workers = model, recipe, dataset, workers
+        self.clips = labelled_clips(dataset, recipe.train_split, recipe.past_frames)
+        self.val_clips = labelled_clips(dataset, recipe.val_split, recipe.past_frames) if recipe.validations else []
+        self.first_step = 0
+
+    @property
+    def epoch_scans(self) -> int:
+        return len(self.clips)
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.steps or self.recipe.epochs * -(-self.epoch_scans // self.recipe.batch_size)
+
+    @property
+    def learners(self) -> torch.nn.Module:
+        """What the optimiser is given."""
+        return self.model
+
+    def describe_data(self) -> str:
+        return f"{len(self.clips)} scans"
+
+    def records(self) -> dict[str, Any]:
+        """JSON files that the run keeps, by name. It resumes only if they would still be the same."""
+        return {}
+
+    def prepare(self) -> None:
+        """Slow work on the data, done before further processes start so that they find it cached."""
+
+    def batches(self, rank: int, devices: int) -> Batches:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def score(self, clips: Sequence[Clip]) -> dict[str, float]:
+        """The scores of all ranks together, given this one's clips. The first of them ranks models."""
+        raise NotImplementedError
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.first_step = checkpoint["global_step"]
+
+    def train_dataloader(self) -> DataLoader:
+        devices = self.trainer.world_size
+        passes, batches = passes_per_step(self.recipe, devices), self.batches(self.global_rank, devices)
+        # An iterator has no length, so Lightning does not count the passes before a resume against it.
+        sampler = iter(range(self.first_step * passes, self.steps * passes))
+        pin = self.device.type == "cuda"
+        return DataLoader(batches, batch_size=None, sampler=sampler, num_workers=self.workers, pin_memory=pin)
+
+    def training_step(self, batch: Batch, index: int) -> Tensor:
+        # Dropout and the like then draw the same numbers whether or not the run was resumed.
+        place = [self.recipe.seed, 2, self.global_step, index % self.trainer.accumulate_grad_batches, self.global_rank]
+        torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        return self.loss(batch) * batch.weight
+
+    def configure_optimizers(self) -> Any:
+        settings = self.recipe.optimizer
+        optimizer = settings.build(self.learners)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: settings.rate_factor(step, self.steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.recipe.optimizer.set_momentum(optimizer, self.global_step, self.steps)
+
+    def validate(self) -> dict[str, float]:
+        """Each rank takes a stretch of the clips, with the batch-norm statistics that rank 0 saves."""
+        rank, ranks, count = self.global_rank, self.trainer.world_size, len(self.val_clips)
+        for buffer in self.model.buffers() if ranks > 1 else ():
+            torch.distributed.broadcast(buffer, 0)
+        return self.score(self.val_clips[count * rank // ranks : count * (rank + 1) // ranks])
+
+    def gathered(self, mine: Any) -> list[Any]:
+        """Each rank's value, in their order."""
+        values = [mine] * self.trainer.world_size
+        if len(values) > 1:
+            torch.distributed.all_gather_object(values, mine)
+        return values
