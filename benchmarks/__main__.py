@@ -23,6 +23,7 @@ BENCHMARKS = (
     "lasernet",
     "centerpoint",
     "kitti_ap",
+    "semi_supervised",
     "recipes",
 )
 

@@ -11,11 +11,14 @@ import torch.nn.functional as F
 from benchmarks.harness import Bench, Row, check_agreement
 from benchmarks.link_unet import SpconvTwin
 from benchmarks.peers import SPCONV_NAME, plain_link, spconv
+from lidar_models import load_recipe
+from lidar_models.boxes import Boxes
 from lidar_models.datasets.nuscenes_tables import NuScenesTables
 from lidar_models.models.centerpoint import CenterPoint
 from lidar_models.models.centerpoint.backbone import from_above
 from lidar_models.models.centerpoint.targets import make_targets
 from lidar_models.models.detection import BoxBatch
+from lidar_models.transforms.pasting import Paster
 from linkconv import SparseTensor
 
 CHANNELS, FRAMES, OBJECTS = ("x", "y", "z", "intensity", "time"), 10, 60
@@ -43,6 +46,12 @@ def run(bench: Bench) -> Iterator[Row]:
     with torch.no_grad():
         maps = network(points, batch)  # untrained, so most tasks have the full 1,000 candidates
 
+    cloud, random, nothing = points[batch == 0].cpu(), np.random.default_rng(0), Boxes.concatenate([])
+    pasting, classes = load_recipe("link-centerpoint-nuscenes").pasting, sum(settings.class_groups, ())
+    places = cloud[random.integers(len(cloud), size=1000), :3].numpy()  # objects to paste, cut out of this same cloud
+    stock = Boxes(np.hstack([places, np.tile([4, 2, 1.5, 0], (1000, 1))]), np.arange(1000) % len(classes))
+    paster = Paster(pasting, pasting.cut(cloud, stock, classes), classes)
+
     def step():
         optimizer.zero_grad()
         sum(network.train().loss(network(points, batch), objects).values()).backward()
@@ -51,13 +60,14 @@ def run(bench: Bench) -> Iterator[Row]:
     parts = bench.race(
         {
             "voxelising": lambda: network.voxelize(points, batch),
+            "pasting, on the host": lambda: paster(cloud, nothing, random),
             f"targets for {OBJECTS} objects a cloud": lambda: make_targets(settings, objects, maps.heat.shape),
             "decoding, with the box branches and NMS": lambda: network.decode(maps),
         }
     )
     yield from (Row(f"LinK detector, {name}", time) for name, time in parts.items())
     whole = bench.race({"": step})[""]
-    yield Row("LinK detector, those three", sum(parts.values()), "a training step", whole, None if bench.on_gpu else 10)
+    yield Row("LinK detector, those four", sum(parts.values()), "a training step", whole, None if bench.on_gpu else 10)
 
 
 def ten_frames(bench):

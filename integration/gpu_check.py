@@ -13,7 +13,7 @@ SECONDS = 470  # for all the parts together
 
 
 def parts(device: str) -> dict[str, list[str]]:
-    """Only "models" needs lidar-models and its dependencies."""
+    """Only "models" and "recipes" need lidar-models and its dependencies."""
     bench = ["-m", "benchmarks", "--device", device, "--seconds", "0.3"]
     return {
         "tests": ["-m", "pytest", *SMALL_PACKAGES, "--backend", device, "-q", "--tb=short", "--disable-warnings"],
@@ -28,7 +28,8 @@ def parts(device: str) -> dict[str, list[str]]:
             "laser_mix",
             "first_call",
         ],
-        "models": [*bench, "link_unet", "ptv3", "lasernet", "centerpoint", "recipes"],
+        "models": [*bench, "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised"],
+        "recipes": [*bench, "recipes"],
     }
 
 

@@ -82,7 +82,7 @@ class LaserNet(Architecture):
     mean_shift: bool = True
     nms: Literal["adaptive-soft", "adaptive-hard", "fixed"] = "adaptive-soft"
     iou_threshold: float = Field(default=0.1, ge=0, le=1)
-    min_score: float = Field(default=0.02, ge=0, lt=1)
+    min_score: float = Field(default=0.01, ge=0, lt=1)
     max_boxes: PositiveInt = 200
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:

@@ -33,7 +33,7 @@ def _small(recipe: Recipe, top_beams: int | None = None) -> Recipe:
     """For two CPU cores: narrow and shallow. An HDL-64E's lower 32 beams see little but the road."""
     network = {"channels": (32, 32, 32), "blocks": 2, "aggregator_blocks": 1, "components": {}, "top_beams": top_beams}
     changes = {"model": recipe.model.model_copy(update=network), "optimizer": SHORT_RUN, "steps": 3000, "batch_size": 1}
-    return recipe.model_copy(update=changes | {"validations": 3, "keep": "last"})
+    return recipe.model_copy(update=changes | {"validations": 3, "keep": "last", "freeze_norms_from": 0.6})
 
 
 _KITTI = _full("kitti", LaserNet(), classes=("Car",))

@@ -36,6 +36,7 @@ class Recipe(ModelSettings):
     batch_size: PositiveInt = 8  # scans in one optimiser step, over all devices
     scans_per_pass: PositiveInt = 2  # the most that a device takes at once; gradients add up over passes
     precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+    freeze_norms_from: float = Field(default=1.0, gt=0, le=1)  # the share of the run after which batch norms are fixed
     sync_batch_norm: bool = False  # between GPUs
     validations: NonNegativeInt = 25  # evenly spaced, the last at the end
     keep: Literal["best", "last"] = "best"  # which weights the run folder holds

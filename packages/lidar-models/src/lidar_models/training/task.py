@@ -71,7 +71,15 @@ class Task(lightning.LightningModule):
         # Dropout and the like then draw the same numbers whether or not the run was resumed.
         place = [self.recipe.seed, 2, self.global_step, index % self.trainer.accumulate_grad_batches, self.global_rank]
         torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        if self.global_step >= self.recipe.freeze_norms_from * self.steps:
+            self._freeze_norms()
         return self.loss(batch) * batch.weight
+
+    def _freeze_norms(self) -> None:
+        """A network trained on single scans leans on each scan's own statistics, which evaluation does not give it."""
+        for module in self.modules():
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                module.eval()
 
     def configure_optimizers(self) -> Any:
         settings = self.recipe.optimizer

@@ -22,6 +22,7 @@ from rangeview.sensors import beam_table
 CAR = (3.9, 1.6, 1.56)
 TYPICAL_SIGMA = 0.25  # metres: where `balanced` leaves the corner loss as it is
 SMALL_OBJECT_POINTS = 100  # that each object weighs in the focal loss, on top of its own
+STRAY_VOTES = 4  # a cluster of so few has its score halved
 SPARSE_POINTS = 10  # with `balanced`, an object of this many points weighs half
 NMS_RULES = ("adaptive-soft", "adaptive-hard", "fixed")
 
@@ -242,7 +243,11 @@ class LaserNet(nn.Module):
             raise ValueError(f"min_score must be at least 0 and below 1, not {self.min_score}")
         chances = output.logits.softmax(1)[:, :-1].flatten(2)
         clouds, labels, places = ((chances > self.class_threshold) & output.occupied.flatten(1)[:, None]).nonzero().T
-        found = self._propose(output, clouds * chances.shape[2] + places, labels, chances[clouds, labels, places])
+        confidence = chances[clouds, labels, places] ** (1 + self.balanced)
+        found = self._propose(output, clouds * chances.shape[2] + places, labels, confidence)
+        if self.balanced:  # which makes pixels bolder, and a stray one's σ says nothing of whether it is on an object
+            votes = found.cluster[found.real].bincount()
+            found = found._replace(weights=found.weights * votes / (votes + STRAY_VOTES))
         floor = self.min_score / (1 - self.min_score)
 
         if self.uncertainty and self.nms != "fixed":
