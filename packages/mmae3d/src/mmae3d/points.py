@@ -1,0 +1,140 @@
+"""Exact sampling and grouping on batches of clouds `(B, N, 3)`.
+
+Distances are float32, or float64 if an input is. Ties go to the lower index.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmae3d._checks import check_at_least, check_finite, check_shape
+from mmae3d._dispatch import op
+
+
+def farthest_point_sample(points: Tensor, count: int) -> Tensor:
+    """Rows `(B, count)` of `points` `(B, N, 3)`: row 0, and then each time the farthest from all those chosen.
+
+    Once every distinct point is chosen, row 0 repeats.
+
+    >>> farthest_point_sample(torch.tensor([[[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]]]), 3)
+    tensor([[0, 2, 3]])
+    """
+    check_shape("points", points, "B", "N", 3)
+    check_at_least(0, count=count)
+    if count and points.shape[0] and not points.shape[1]:
+        raise ValueError(f"cannot sample {count} points from clouds that have none")
+    return _farthest_point_sample(*_floats(points.detach()), count)
+
+
+def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
+    """The `k` rows of `points` `(B, N, 3)` nearest to each of `queries` `(B, Q, 3)`: `(B, Q, k)`, nearest first.
+
+    Slots past the N-th are −1.
+
+    >>> knn(torch.tensor([[[4.0, 0, 0]]]), torch.tensor([[[0.0, 0, 0], [5, 0, 0], [2, 0, 0]]]), 2)
+    tensor([[[1, 2]]])
+    """
+    return _knn(*_search_inputs(queries, points, k), k)
+
+
+def ball_query(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    """The first `k` rows of `points` `(B, N, 3)` nearer than `radius` to each of `queries` `(B, Q, 3)`.
+
+    The result `(B, Q, k)` is in row order, as in PointNet++, and is padded with −1.
+
+    >>> ball_query(torch.tensor([[[4.0, 0, 0]]]), torch.tensor([[[0.0, 0, 0], [2, 0, 0], [5, 0, 0]]]), 2.5, 3)
+    tensor([[[ 1,  2, -1]]])
+    """
+    check_at_least(0, radius=radius)
+    return _ball_query(*_search_inputs(queries, points, k), float(radius), k)
+
+
+def gather_points(values: Tensor, index: Tensor) -> Tensor:
+    """Rows `index` `(B, ...)` of `values` `(B, N, C)`, as `(B, ..., C)`. Index −1 gives zeros. Differentiable.
+
+    >>> gather_points(torch.tensor([[[1.0], [2.0]]]), torch.tensor([[1, -1, 0]]))[..., 0]
+    tensor([[2., 0., 1.]])
+    """
+    check_shape("values", values, "B", "N", "C")
+    batch, count, channels = values.shape
+    check_shape("index", index, batch, *["..."] * (index.ndim - 1), like=values)
+    table = torch.nn.functional.pad(values, (0, 0, 1, 0)).flatten(0, 1)  # a row of zeros before each cloud
+    return table.index_select(0, _table_rows(index, count)).view(*index.shape, channels)
+
+
+def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
+    """The mean squared distance from each point to the other cloud's nearest, with the two directions added.
+
+    `a` is `(B, N, 3)`, `b` is `(B, M, 3)` and the result is `(B,)`. Differentiable in both.
+
+    >>> chamfer_distance(torch.zeros(1, 1, 3), torch.tensor([[[1.0, 0, 0], [3, 0, 0]]]))
+    tensor([6.])
+    """
+    check_shape("a", a, "B", "N", 3)
+    check_shape("b", b, a.shape[0], "M", 3, like=a)
+    if not a.shape[1] or not b.shape[1]:
+        raise ValueError("the Chamfer distance needs at least one point in each cloud")
+    a, b = _floats(a, b)
+    forth, back = (one - other.gather(1, knn(one, other, 1).expand(-1, -1, 3)) for one, other in ((a, b), (b, a)))
+    return (forth * forth).sum((1, 2)) / a.shape[1] + (back * back).sum((1, 2)) / b.shape[1]
+
+
+def _floats(*clouds: Tensor) -> list[Tensor]:
+    dtype = torch.float64 if any(cloud.dtype == torch.float64 for cloud in clouds) else torch.float32
+    return [cloud.to(dtype) for cloud in clouds]
+
+
+def _search_inputs(queries: Tensor, points: Tensor, k: int) -> list[Tensor]:
+    check_shape("points", points, "B", "N", 3)
+    check_shape("queries", queries, points.shape[0], "Q", 3, like=points)
+    check_at_least(0, k=k)
+    return _floats(queries.detach(), points.detach())
+
+
+def _unfilled_samples(points: Tensor, count: int) -> Tensor:
+    return points.new_zeros(points.shape[0], count, dtype=torch.long)
+
+
+def _unfilled_neighbours(queries: Tensor, *others: Any) -> Tensor:
+    return queries.new_full((*queries.shape[:2], others[-1]), -1, dtype=torch.long)
+
+
+@op("(Tensor points, SymInt count) -> Tensor", _unfilled_samples)
+def _farthest_point_sample(backend: Any, points: Tensor, count: int) -> Tensor:
+    check_finite("points", points)
+    out = _unfilled_samples(points, count)
+    if out.numel():
+        backend.farthest_point_sample(out, points)
+    return out
+
+
+@op("(Tensor queries, Tensor points, SymInt k) -> Tensor", _unfilled_neighbours)
+def _knn(backend: Any, queries: Tensor, points: Tensor, k: int) -> Tensor:
+    return _search(backend.knn, queries, points, k)
+
+
+@op("(Tensor queries, Tensor points, float radius, SymInt k) -> Tensor", _unfilled_neighbours)
+def _ball_query(backend: Any, queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
+    return _search(backend.ball_query, queries, points, k, points.new_full((1,), radius).square())
+
+
+def _search(kernel: Any, queries: Tensor, points: Tensor, k: int, *limit: Tensor) -> Tensor:
+    check_finite("queries", queries)
+    check_finite("points", points)
+    out = _unfilled_neighbours(queries, k)
+    if out.numel() and points.numel():
+        kernel(out, queries, points, *limit)
+    return out
+
+
+@op("(Tensor index, SymInt count) -> Tensor", lambda index, count: index.new_empty(index.numel(), dtype=torch.long))
+def _table_rows(_: Any, index: Tensor, count: int) -> Tensor:
+    """An op, so that `torch.compile` need not trace the check, which keeps each index within its own cloud."""
+    if index.is_floating_point() or index.dtype == torch.bool:
+        raise TypeError(f"index must hold integers, not {index.dtype}")
+    least, most = map(int, index.aminmax()) if index.numel() else (-1, -1)
+    if least < -1 or most >= count:
+        raise IndexError(f"index must lie from -1 to {count - 1}, but runs from {least} to {most}")
+    starts = torch.arange(len(index), device=index.device) * (count + 1) + 1
+    return (index + starts.view(-1, *[1] * (index.ndim - 1))).flatten()
