@@ -1,8 +1,9 @@
-"""A ray-casting LiDAR simulator: labelled street scenes, in memory or in the official data set layouts."""
+"""A ray-casting simulator: LiDAR scans of streets and RGB-D views of rooms, in memory or in the official data set layouts."""
 
 from .formats import FORMATS, simulate
 from .kinds import KINDS
+from .rooms import View, simulate_room
 from .sensors import SENSORS, Sensor
 from .sequence import Frame, simulate_sequence
 
-__all__ = ["FORMATS", "KINDS", "SENSORS", "Frame", "Sensor", "simulate", "simulate_sequence"]
+__all__ = ["FORMATS", "KINDS", "SENSORS", "Frame", "Sensor", "View", "simulate", "simulate_room", "simulate_sequence"]

@@ -1,4 +1,4 @@
-"""Casts a spinning sensor's rays at solids. Each solid meets only the rays in its window of rings and columns."""
+"""Casts a LiDAR's or a camera's rays at solids. Each solid meets only the rays in its window of rings and columns."""
 
 import math
 from itertools import product
@@ -32,9 +32,32 @@ class Hits(NamedTuple):
 
 def cast_rays(solids: Solids, elevations: np.ndarray, azimuths: np.ndarray, max_range: float, luck: np.ndarray) -> Hits:
     """`elevations` ascend, and `azimuths` split one turn evenly from 0. `luck` is exponential draws, of any length."""
+    rings, columns = (np.column_stack([np.cos(angles), np.sin(angles)]) for angles in (elevations, azimuths))
+    return _cast(solids, _windows(solids, elevations, len(azimuths), max_range), rings, columns, max_range, luck)
+
+
+def cast_pixels(solids: Solids, ups: np.ndarray, lefts: np.ndarray, max_depth: float) -> Hits:
+    """A pinhole camera's rays (1, left, up), so that ranges are depths. Rows' `ups` and columns' `lefts` descend."""
+    edges = solids.rotations * solids.half_sizes[:, None, :]
+    x, y, z = (solids.centers[:, axis] + CUBE_CORNERS @ edges[:, axis].T for axis in range(3))
+    near, far, ends = x.min(0), x.max(0), []
+    for offsets, slopes in ((z, ups), (y, lefts)):
+        # A solid that reaches behind the camera may cover all the picture on either side that it touches.
+        behind = np.where(offsets > 0, np.inf, -np.inf)
+        seen = np.concatenate([offsets / np.maximum(x, 1e-9), np.where(near > 0, np.nan, behind)])
+        ends += [np.searchsorted(-slopes, -np.nanmax(seen, 0)), np.searchsorted(-slopes, -np.nanmin(seen, 0), "right")]
+    windows = np.column_stack([*ends[:3], (ends[3] - ends[2]) * (far > 0)])
+    rings, columns = (np.column_stack([np.ones_like(slopes), slopes]) for slopes in (ups, lefts))
+    return _cast(solids, windows, rings, columns, max_depth, np.ones(1))
+
+
+def _cast(
+    solids: Solids, windows: np.ndarray, rings: np.ndarray, columns: np.ndarray, max_range: float, luck: np.ndarray
+) -> Hits:
+    """The ray of ring (a, b) and column (c, d) is (a c, a d, b)."""
     to_unit = np.ascontiguousarray(solids.rotations.transpose(0, 2, 1) / solids.half_sizes[:, :, None])
     origins = -np.einsum("pij,pj->pi", to_unit, solids.centers)
-    grid = (len(elevations), len(azimuths))
+    grid = (len(rings), len(columns))
     hits = Hits(np.full(grid, float(max_range)), np.full(grid, -1), np.zeros(len(origins), np.int64))
     _trace(
         np.ascontiguousarray(solids.shapes, np.int64),
@@ -42,9 +65,9 @@ def cast_rays(solids: Solids, elevations: np.ndarray, azimuths: np.ndarray, max_
         np.ascontiguousarray(origins),
         np.column_stack([solids.tapers, solids.free_paths]).astype(np.float64, order="C"),
         np.ascontiguousarray(solids.bodies, np.int64),
-        _windows(solids, elevations, len(azimuths), max_range),
-        np.column_stack([np.cos(elevations), np.sin(elevations)]),
-        np.column_stack([np.cos(azimuths), np.sin(azimuths)]),
+        windows,
+        rings,
+        columns,
         float(max_range),
         luck,
         np.full(grid, -1),

@@ -6,10 +6,14 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from ...datasets.sunrgbd import LAST_VALIDATION_ID
+from ..rooms import View, simulate_room
 from ..sensors import Sensor, check_count, find_sensor
 from ..sequence import Frame, simulate_sequence
-from . import kitti, nuscenes, semantickitti
+from . import kitti, nuscenes, semantickitti, sunrgbd
 from .scenes import Scenes
+
+Progress = Callable[[int, int], object] | None
 
 
 class Format(NamedTuple):
@@ -19,6 +23,8 @@ class Format(NamedTuple):
     most_scenes: tuple[float, float] = (math.inf, math.inf)  # for training and for validation
 
 
+ROOMS_FORMAT = "sunrgbd"
+# The layouts for streets.
 FORMATS = {
     "semantickitti": Format(semantickitti.write, "hdl64e"),
     "kitti": Format(kitti.write, "hdl64e"),
@@ -35,20 +41,18 @@ def simulate(
     frames: int = 5,
     sensor: str | Sensor | None = None,
     seed: int = 0,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress = None,
 ) -> None:
     """Writes a data set with `frames` labelled frames per scene into `out`, a new or empty folder.
 
-    Every scene is another street. `sensor` defaults to the format's own, and `progress(done, total)` counts scans.
+    Every scene is another street, or for "sunrgbd" another room. A street's `sensor` defaults to the format's own.
+    `progress(done, total)` counts scans.
     """
-    if format not in FORMATS:
-        raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
-    layout, sizes = FORMATS[format], {"train": train_scenes, "val": val_scenes}
-    lidar = find_sensor(layout.sensor if sensor is None else sensor)
-    for (split, size), most in zip(sizes.items(), layout.most_scenes, strict=True):
+    if format not in (*FORMATS, ROOMS_FORMAT):
+        raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}, {ROOMS_FORMAT}")
+    sizes = {"train": train_scenes, "val": val_scenes}
+    for split, size in sizes.items():
         check_count(f"{split}_scenes", size, least=0)
-        if size > most:
-            raise ValueError(f"{split}_scenes is {size}, but {format} has names for only {most}")
     if train_scenes + val_scenes == 0:
         raise ValueError("train_scenes and val_scenes are both 0: there is nothing to write")
     check_count("frames", frames, least=1)
@@ -57,14 +61,50 @@ def simulate(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise FileExistsError(f"{out} exists and is not an empty folder")
 
+    if format != ROOMS_FORMAT:
+        _write_streets(out, format, sizes, frames, sensor, seed, progress)
+    elif sensor is None:
+        _write_rooms(out, sizes, frames, seed, progress)
+    else:
+        raise ValueError(f"{ROOMS_FORMAT} has an RGB-D camera, and takes no sensor")
+
+
+def _write_streets(
+    out: Path, format: str, sizes: dict[str, int], frames: int, sensor: str | Sensor | None, seed: int, tell: Progress
+) -> None:
+    layout = FORMATS[format]
+    lidar = find_sensor(layout.sensor if sensor is None else sensor)
+    for (split, size), most in zip(sizes.items(), layout.most_scenes, strict=True):
+        if size > most:
+            raise ValueError(f"{split}_scenes is {size}, but {format} has names for only {most}")
     scans, done = (frames - 1) * layout.scans_per_frame(lidar) + 1, count(1)
 
     def scene(split: str, index: int) -> Iterator[Frame]:
-        # NumPy ignores a seed's trailing zeros, so the last number is never 0.
-        for frame in simulate_sequence((seed, index, 1 if split == "train" else 2), frames=scans, sensor=lidar):
+        for frame in simulate_sequence(_scene_seed(seed, split, index), frames=scans, sensor=lidar):
             yield frame
-            if progress:
-                progress(next(done), scans * (train_scenes + val_scenes))
+            if tell:
+                tell(next(done), scans * sum(sizes.values()))
 
     out.mkdir(parents=True, exist_ok=True)
     layout.write(out, {split: [scene(split, index) for index in range(size)] for split, size in sizes.items()}, lidar)
+
+
+def _write_rooms(out: Path, sizes: dict[str, int], frames: int, seed: int, tell: Progress) -> None:
+    if (wanted := sizes["val"] * frames) > LAST_VALIDATION_ID:
+        raise ValueError(f"val_scenes × frames is {wanted}, but {ROOMS_FORMAT} has ids for only {LAST_VALIDATION_ID}")
+    done = count(1)
+
+    def views(split: str) -> Iterator[View]:
+        for index in range(sizes[split]):
+            for view in simulate_room(_scene_seed(seed, split, index), frames=frames):
+                yield view
+                if tell:
+                    tell(next(done), frames * sum(sizes.values()))
+
+    for split in sizes:
+        sunrgbd.write(out, split, views(split))
+
+
+def _scene_seed(seed: int, split: str, index: int) -> tuple[int, int, int]:
+    """NumPy ignores a seed's trailing zeros, so the last number is never 0."""
+    return seed, index, 1 if split == "train" else 2
