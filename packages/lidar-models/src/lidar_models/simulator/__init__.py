@@ -1,4 +1,4 @@
-"""A ray-casting simulator: LiDAR scans of streets and RGB-D views of rooms, in memory or in the official data set layouts."""
+"""A ray-casting simulator: LiDAR scans of streets and RGB-D views of rooms, in memory or in official layouts."""
 
 from .formats import FORMATS, simulate
 from .kinds import KINDS
