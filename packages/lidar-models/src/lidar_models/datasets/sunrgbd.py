@@ -102,8 +102,8 @@ def read_points(path: Path) -> Cloud:
         return read_cloud(path)
     from scipy.io.matlab import MatReadError, loadmat
 
-    with path.open("rb") as file, naming(path, MatReadError, OSError):
-        return colored_cloud(loadmat(file)["instance"])
+    with naming(path, MatReadError, OSError):
+        return colored_cloud(loadmat(str(path))["instance"])
 
 
 def read_rows(path: Path, columns: int) -> np.ndarray:

@@ -33,7 +33,7 @@ def average_precisions(
         hits[close[np.unique(claims[close], return_index=True)[1]]] = True
         values = {
             f"{key}/{classes[label]}": average_precision(hits[found_labels == label], counts[label])
-            for label in np.flatnonzero(counts)
+            for label in np.flatnonzero(counts).tolist()
         }
         means[key] = float(np.mean(list(values.values()) or 0))
         by_class |= values
