@@ -62,9 +62,12 @@ def test_real_raw_frames_are_upright_and_their_depth_steps_land_on_edges(samples
         assert 1 < np.median(pair.xyz[:, 1]) < 5
         places = pixels(pair)
         np.testing.assert_allclose(places, places.round(), atol=0.1)
-        steps = (np.abs(np.diff(pair.xyz[:, 1])) > 0.1) & (np.abs(np.diff(places[:, 0]) - 1) < 0.1)
-        edges = ndimage.gaussian_gradient_magnitude(pair.image.mean(2), 2)
-        assert sample(edges, places[1:][steps]).mean() > sample(edges, places[1:][steps] + 20).mean()
+    pair = data.pairs("train")[0]  # the other frame's two images are themselves out of register
+    places, edges = pixels(pair), ndimage.gaussian_gradient_magnitude(pair.image.mean(2), 2)
+    steps = places[1:][(np.abs(np.diff(pair.xyz[:, 1])) > 0.1) & (np.abs(np.diff(places[:, 0])) < 4)]
+    assert sample(edges, steps).mean() > 1.5 * max(
+        sample(edges, other).mean() for other in (steps + 20, steps[:, ::-1])
+    )
 
 
 def test_real_7_scenes_frames(samples):
