@@ -38,5 +38,3 @@ def op(schema: str, fake: Callable[..., Any]) -> Callable[[Callable[..., Any]], 
         return getattr(torch.ops.mmae3d, name).default
 
     return register
-
-

@@ -1,132 +1,157 @@
-"""Nearest neighbours and ball queries, on the tree of boxes."""
+"""Nearest neighbours. Candidates within a falling bound are piled up unsorted, and ranked once at the end."""
 
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from mmae3d._cpu.tree import LEAF, build, curve_key, distances_to, gaps_to, row_of, spread_point
-from mmae3d._cpu.vectors import LANES, at_most, below, lowest_bit, spread, store
-from mmae3d._launch import helper, share, thread_count, threaded
-from mmae3d._ranking import insert
-
-QUERIES_PER_THREAD = 32  # at least
+from mmae3d._cpu.tree import LEAF, build, curve_key, distances_to, gaps_to, query_parts, row_of, spread_point
+from mmae3d._cpu.vectors import (
+    LANES,
+    at_most,
+    below,
+    count_bits,
+    largest,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    spread,
+    store,
+    subtract,
+)
+from mmae3d._launch import helper, share, threaded
 
 
 def knn(out: Tensor, queries: Tensor, points: Tensor) -> None:
-    trees, parts = build(points), _parts(out)
-    scratch = np.empty((parts, out.shape[2] + 2 * LEAF), trees.xyz.dtype)
-    _knn(parts, out, queries, points.shape[1], *trees, scratch)
-
-
-def ball_query(out: Tensor, queries: Tensor, points: Tensor, limit: Tensor) -> None:
-    parts, pages = _parts(out), -(-points.shape[1] // 4096)
-    marks, used = np.zeros((parts, pages * 64), np.int64), np.zeros((parts, pages + 16), np.int64)
-    _ball_query(parts, out, queries, limit, *build(points)[:4], marks, used)
-
-
-def _parts(out: Tensor) -> int:
-    return max(1, min(thread_count(), out.shape[0] * out.shape[1] // QUERIES_PER_THREAD))
+    trees, parts = build(points), query_parts(out)
+    room = 3 * min(out.shape[2], points.shape[1]) + 4 * LEAF
+    piles = np.empty((parts, room), trees.xyz.dtype), np.empty((parts, room), np.int64)
+    _knn(parts, out, queries, points.shape[1], *trees, *piles)
 
 
 @threaded
 def _knn(
     part: int, parts: int, out: Any, queries: Any, count: int, xyz: Any, keys: Any, leaves: Any, branches: Any,
-    frames: Any, scratch: Any,
+    frames: Any, distances: Any, rows: Any,
 ) -> None:  # fmt: skip
     k, leaf_count = min(out.shape[2], count), keys.shape[1] // LEAF
-    found, best = scratch[part, :LEAF], scratch[part, LEAF : LEAF + k]
+    pile, window = (distances[part], rows[part]), min(leaf_count, (2 * k + LEAF - 1) // LEAF)
     first, end = share(out.shape[0] * out.shape[1], part, parts)
-    for item in range(first, end):
-        cloud, query = divmod(item, out.shape[1])
-        point, rows = spread_point(queries[cloud, query]), out[cloud, query, :k]
-        best[k - 1] = np.inf
-        # The query's own leaf goes first, to give a tight bound.
-        home = _home_leaf(keys[cloud], count, curve_key(queries[cloud, query], frames[cloud]))
-        filled = _visit(home, point, xyz[cloud], keys[cloud], count, found, best, rows, 0)
-        for start in range(0, branches.shape[2], LANES):
-            near_branches = at_most(gaps_to(branches[cloud], start, point), spread(best[k - 1]))
+    cloud, query = divmod(first, out.shape[1])
+    for _ in range(first, end):
+        point, nearest = spread_point(queries[cloud, query]), out[cloud, query, :k]
+        tree, size, bound = (xyz[cloud], keys[cloud], count), 0, distances.dtype.type(np.inf)
+        home = 0  # the leaves around the query's place on the curve go first, to give a tight bound
+        if window < leaf_count:
+            place = _half_leaf_of(keys[cloud], count, curve_key(queries[cloud, query], frames[cloud]))
+            home = max(0, min((place + 1 - window) // 2, leaf_count - window))
+        for leaf in range(home, home + window):
+            size, bound = _visit(leaf, point, tree, pile, size, bound, k)
+        size, bound = _trim(pile, size, bound, nearest)
+        for start in range(0, branches.shape[2] if window < leaf_count else 0, LANES):
+            near_branches = at_most(gaps_to(branches[cloud], start, point), spread(bound))
             while near_branches:
-                leaf = (start + lowest_bit(near_branches)) * LANES
+                first_leaf = (start + lowest_bit(near_branches)) * LANES
                 near_branches &= near_branches - 1
-                if leaf >= leaf_count:
+                if first_leaf >= leaf_count:
                     break
-                near_leaves = at_most(gaps_to(leaves[cloud], leaf, point), spread(best[k - 1]))
+                near_leaves = at_most(gaps_to(leaves[cloud], first_leaf, point), spread(bound))
                 while near_leaves:
-                    near = leaf + lowest_bit(near_leaves)
+                    leaf = first_leaf + lowest_bit(near_leaves)
                     near_leaves &= near_leaves - 1
-                    if near != home and near < leaf_count:
-                        filled = _visit(near, point, xyz[cloud], keys[cloud], count, found, best, rows, filled)
+                    if leaf < leaf_count and not home <= leaf < home + window:
+                        size, bound = _visit(leaf, point, tree, pile, size, bound, k)
+                        if size > 3 * k + LEAF:
+                            size, bound = _trim(pile, size, bound, nearest)
+        size, bound = _trim(pile, size, bound, nearest)
+        _rank(pile, size, nearest)
+        cloud, query = (cloud, query + 1) if query + 1 < out.shape[1] else (cloud + 1, 0)
 
 
 @helper
-def _home_leaf(keys: Any, count: int, key: int) -> int:
-    leaf, size = 0, -(-count // LEAF)
+def _half_leaf_of(keys: Any, count: int, key: int) -> int:
+    place, size = 0, -(-count // LANES)
     while size > 1:
-        half = size // 2
-        leaf += half * (keys[(leaf + half) * LEAF] <= key)
+        half = size >> 1
+        place += half * (keys[(place + half) * LANES] <= key)
         size -= half
-    return leaf
+    return place
 
 
 @helper
-def _visit(
-    leaf: int, point: tuple, xyz: Any, keys: Any, count: int, found: Any, best: Any, rows: Any, filled: int
-) -> int:
-    one, two = distances_to(xyz, leaf * LEAF, point), distances_to(xyz, leaf * LEAF + LANES, point)
-    store(found, 0, one)
-    store(found, LANES, two)
-    bound = spread(best[len(best) - 1])
-    hits = at_most(one, bound) | at_most(two, bound) << LANES
+def _visit(leaf: int, point: tuple, tree: tuple, pile: tuple, size: int, bound: Any, k: int) -> tuple:
+    """Add a leaf's points within the bound to the pile."""
+    (xyz, keys, count), (distances, rows), start = tree, pile, leaf * LEAF
+    one, two = distances_to(xyz, start, point), distances_to(xyz, start + LANES, point)
+    if k == 1:
+        bound = min(bound, -largest(subtract(spread(distances.dtype.type(0)), minimum(one, two))))
+    spare = len(distances) - LEAF
+    store(distances, spare, one)
+    store(distances, spare + LANES, two)
+    hits = at_most(one, spread(bound)) | at_most(two, spread(bound)) << LANES
+    hits &= (1 << min(LEAF, count - start)) - 1
     while hits:
         lane = lowest_bit(hits)
         hits &= hits - 1
-        if leaf * LEAF + lane < count:
-            filled = insert(best, rows, filled, found[lane], row_of(keys[leaf * LEAF + lane]))
-    return filled
-
-
-@threaded
-def _ball_query(
-    part: int, parts: int, out: Any, queries: Any, limit: Any, xyz: Any, keys: Any, leaves: Any, branches: Any,
-    all_marks: Any, all_used: Any,
-) -> None:  # fmt: skip
-    """Hits are marked with one bit for each row, which sorts them. `used` has one bit for each word of marks."""
-    marks, used, bound = all_marks[part], all_used[part, : all_marks.shape[1] // 64], spread(limit[0])
-    first, end = share(out.shape[0] * out.shape[1], part, parts)
-    for item in range(first, end):
-        cloud, query = divmod(item, out.shape[1])
-        point = spread_point(queries[cloud, query])
-        for start in range(0, branches.shape[2], LANES):
-            near_branches = below(gaps_to(branches[cloud], start, point), bound)
-            while near_branches:
-                leaf = (start + lowest_bit(near_branches)) * LANES
-                near_branches &= near_branches - 1
-                near_leaves = below(gaps_to(leaves[cloud], leaf, point), bound)
-                while near_leaves:
-                    place = (leaf + lowest_bit(near_leaves)) * LEAF
-                    near_leaves &= near_leaves - 1
-                    hits = below(distances_to(xyz[cloud], place, point), bound)
-                    hits |= below(distances_to(xyz[cloud], place + LANES, point), bound) << LANES
-                    while hits:
-                        row = row_of(keys[cloud, place + lowest_bit(hits)])
-                        hits &= hits - 1
-                        marks[row >> 6] |= 1 << (row & 63)
-                        used[row >> 12] |= 1 << (row >> 6 & 63)
-        _drain(out[cloud, query], marks, used)
+        slot = np.uint64(size)  # unsigned, to spare Numba's test for a negative index
+        distances[slot], rows[slot] = distances[np.uint64(spare + lane)], row_of(keys[np.uint64(start + lane)])
+        size += 1
+    return size, bound
 
 
 @helper
-def _drain(rows: Any, marks: Any, used: Any) -> None:
-    """Write the first marked rows, and clear all marks."""
-    filled = 0
-    for page in range(len(used)):
-        words, used[page] = used[page], 0
-        while words:
-            word = page * 64 + lowest_bit(words)
-            words &= words - 1
-            bits, marks[word] = marks[word], 0
-            while filled < len(rows) and bits:
-                rows[filled] = word * 64 + lowest_bit(bits)
-                bits &= bits - 1
-                filled += 1
+def _trim(pile: tuple, size: int, bound: Any, nearest: Any) -> tuple:
+    """Lower the bound, by bisection, until little more than k candidates are left."""
+    (distances, rows), k = pile, len(nearest)
+    enough = k + 2 + k // 8
+    if size < k or (size <= enough and bound < np.inf):
+        return size, bound
+    store(distances, size, spread(distances.dtype.type(np.nan)))  # fails every comparison
+    low, left = distances.dtype.type(0), size
+    top = spread(low)
+    for start in range(0, size, LANES):
+        top = maximum(load(distances, start), top)
+    bound = min(bound, largest(top))
+    for _ in range(16):
+        if left <= enough:
+            break
+        middle, within = low + (bound - low) * np.float32(0.5), 0
+        for start in range(0, size, LANES):
+            within += count_bits(at_most(load(distances, start), spread(middle)))
+        low, bound, left = (low, middle, within) if within >= k else (middle, bound, left)
+    kept = np.uint64(0)
+    for item in range(size):
+        distance = distances[item]
+        distances[kept], rows[kept] = distance, rows[item]
+        kept += np.uint64(distance <= bound)
+    if left <= 2 * k + LANES:
+        return left, bound
+    _rank(pile, left, nearest)  # many ties, which only their rows can settle
+    kept = np.uint64(0)
+    last = nearest[k - 1]
+    for item in range(left):
+        bound = distances[item] if rows[item] == last else bound
+    for item in range(left):
+        distance, row = distances[item], rows[item]
+        distances[kept], rows[kept] = distance, row
+        kept += np.uint64(distance < bound or (distance == bound and row <= last))
+    return k, bound
+
+
+@helper
+def _rank(pile: tuple, size: int, nearest: Any) -> None:
+    """Write the nearest rows in order. A candidate's slot is the number of nearer ones, or later among its ties."""
+    distances, rows = pile
+    store(distances, size, spread(distances.dtype.type(np.nan)))
+    for slot in range(len(nearest)):
+        nearest[slot] = -1
+    for item in range(size):
+        own, row, slot = spread(distances[item]), rows[item], 0
+        for start in range(0, size, LANES):
+            slot += count_bits(below(load(distances, start), own))
+        while slot < len(nearest) and nearest[slot] >= 0:
+            nearest[slot], row = min(nearest[slot], row), max(nearest[slot], row)
+            slot += 1
+        if slot < len(nearest):
+            nearest[slot] = row

@@ -43,6 +43,11 @@ def build(points: Tensor) -> Trees:
     return trees
 
 
+def query_parts(out: Tensor) -> int:
+    """How many threads are worth starting for the queries of `out`."""
+    return max(1, min(thread_count(), out.shape[0] * out.shape[1] // 32))
+
+
 @helper
 def spread_point(point: Any) -> tuple:
     return spread(point[0]), spread(point[1]), spread(point[2])

@@ -1,0 +1,1 @@
+"""PiMAE: masked-autoencoder pre-training on paired point clouds and images."""
