@@ -2,8 +2,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from mmae3d import PiMAE, camera_projection, farthest_point_sample, gather_points, group_points, points_to_patches
+from mmae3d import (
+    EncoderLayer,
+    PiMAE,
+    camera_projection,
+    farthest_point_sample,
+    gather_points,
+    group_points,
+    points_to_patches,
+)
 
 SMALL = {"width": 16, "heads": 2, "hidden": 8, "decoder_width": 12, "image_size": (32, 48), "patch_size": 4}
 SMALL |= {"samples": 64, "groups": 16, "group_size": 6, "specific_depth": 1, "shared_depth": 2}
@@ -153,3 +162,23 @@ def test_cross_attention_is_what_torch_s_attention_gives():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*inputs())
+
+
+def test_a_training_step_on_each_back_end(device):
+    model, batch = small(dropout=0, drop_path=0, samples=24), inputs(40)
+    out = model.to(device)(*(part.to(device) for part in batch), generator=seeded())
+    sum(out.losses.values()).backward()
+    table = torch.cdist(out.predicted_groups[out.point_mask], out.groups[out.point_mask]).square()
+    torch.testing.assert_close(out.losses["point"], table.amin(1).mean() + table.amin(2).mean())
+    assert model.point_embedding.join.weight.grad.any()
+
+
+def test_an_overflow_gives_a_loss_that_a_gradient_scaler_can_skip():
+    model = small()
+    model.point_decoder.head.bias.data[0] = torch.inf
+    assert model(*inputs()).losses["point"].isnan()
+
+
+def test_without_dropout_training_takes_the_fused_attention():
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # an error if it cannot
+        assert EncoderLayer(32, 4, dropout=0)(torch.rand(2, 9, 32)).requires_grad

@@ -29,7 +29,8 @@ def _distance(points: Any, cloud: int, row: int, point: tuple) -> float:
 
 
 def _sample(out: Any, points: Any, nearest: Any) -> None:
-    farthest, rows = cuda.shared.array(CUDA_THREADS, np.float64), cuda.shared.array(CUDA_THREADS, np.int64)
+    farthest = cuda.shared.array(CUDA_THREADS, np.float64)
+    rows = cuda.shared.array(CUDA_THREADS, np.int64)
     thread, threads = cuda.threadIdx.x, cuda.blockDim.x
     for cloud in range(cuda.blockIdx.x, len(points), cuda.gridsize(1) // threads):
         last = 0
