@@ -68,10 +68,10 @@ class ViTBlock(nn.Module):
         self.apply(initialise)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens + self._drop(self.attention(self.norm1(tokens)))
-        return tokens + self._drop(self.linear2(F.gelu(self.linear1(self.norm2(tokens)))))
+        tokens = tokens + self._skip_some(self.attention(self.norm1(tokens)))
+        return tokens + self._skip_some(self.linear2(F.gelu(self.linear1(self.norm2(tokens)))))
 
-    def _drop(self, branch: Tensor) -> Tensor:
+    def _skip_some(self, branch: Tensor) -> Tensor:
         if not self.training or not self.drop_path:
             return branch
         return branch * F.dropout(torch.ones_like(branch[:, :1, :1]), self.drop_path)
