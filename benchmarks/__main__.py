@@ -17,6 +17,8 @@ BENCHMARKS = (
     "project",
     "mean_shift",
     "laser_mix",
+    "point_ops",
+    "pimae",
     "first_call",
     "link_unet",
     "ptv3",

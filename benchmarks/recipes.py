@@ -20,7 +20,7 @@ from lidar_models.simulator import simulate
 
 def run(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        data = {layout: Path(folder, layout) for layout in ("semantickitti", "kitti", "nuscenes")}
+        data = {layout: Path(folder, layout) for layout in ("semantickitti", "kitti", "nuscenes", "sunrgbd")}
         for layout, path in data.items():
             simulate(path, format=layout, train_scenes=4, val_scenes=1, frames=2)
         data["semantickitti"] = bench.files[0].parents[2] if bench.files else data["semantickitti"]

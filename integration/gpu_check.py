@@ -8,7 +8,13 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SMALL_PACKAGES = ["packages/linkconv", "packages/serialize-pc", "packages/rangeview", "packages/lasermix"]
+SMALL_PACKAGES = [
+    "packages/linkconv",
+    "packages/serialize-pc",
+    "packages/rangeview",
+    "packages/lasermix",
+    "packages/mmae3d",
+]
 SECONDS = 470  # for all the parts together
 
 
@@ -26,6 +32,8 @@ def parts(device: str) -> dict[str, list[str]]:
             "project",
             "mean_shift",
             "laser_mix",
+            "point_ops",
+            "pimae",
             "first_call",
         ],
         "models": [*bench, "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised"],

@@ -8,6 +8,7 @@ import pytest
 
 PACKAGES = {path.name: path for path in (Path(__file__).parents[1] / "packages").glob("*/src/*") if path.is_dir()}
 SMALL = sorted(set(PACKAGES) - {"lidar_models"})
+NAMED_TUPLE = {"_asdict", "_fields", "_replace"}  # public, in spite of the underscore
 
 
 def nodes(package):
@@ -47,6 +48,6 @@ def test_the_launcher_is_the_same_everywhere():
 def test_lidar_models_reads_no_private_attribute_of_another_package():
     def private_attributes(package):
         names = {node.attr for node in nodes(package) if isinstance(node, ast.Attribute)}
-        return {name for name in names if name.startswith("_") and not name.endswith("__")}
+        return {name for name in names if name.startswith("_") and not name.endswith("__")} - NAMED_TUPLE
 
     assert not private_attributes("lidar_models") & set().union(*map(private_attributes, SMALL))

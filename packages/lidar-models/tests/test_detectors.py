@@ -37,14 +37,17 @@ def quick(recipe, **settings):
         "min_score": 0,
     }
     centerpoint = {"voxel_edges": [0.8, 0.8, 0.5], "min_score": 0.01, "max_kept": 20}
-    return {"model": lasernet if "lasernet" in recipe else centerpoint, "steps": 4, "validations": 1} | settings
+    detr = {"points": 256, "tokens": 32, "queries": 16, "width": 16, "min_points": 0}
+    network = lasernet if "lasernet" in recipe else detr if "3detr" in recipe else centerpoint
+    return {"model": network, "steps": 4, "validations": 1} | settings
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folders = {layout: tmp_path_factory.mktemp(layout) for layout in ("kitti", "nuscenes")}
+    folders = {layout: tmp_path_factory.mktemp(layout) for layout in ("kitti", "nuscenes", "sunrgbd")}
     simulate(folders["kitti"], format="kitti", train_scenes=4, val_scenes=3, frames=1, sensor="hdl32e")
     simulate(folders["nuscenes"], format="nuscenes", train_scenes=1, val_scenes=1, frames=2)
+    simulate(folders["sunrgbd"], format="sunrgbd", train_scenes=3, val_scenes=2, frames=1)
     return folders | {"simulated": folders["kitti"]}
 
 
@@ -194,7 +197,7 @@ def test_own_detector_on_own_data_with_voting(tmp_path):
 def test_tasks_are_not_mixed_up(data, tmp_path):
     with pytest.raises(ValueError, match="lasernet is to detect, but semantickitti is to segment"):
         load_recipe("lasernet-kitti", {"dataset": "semantickitti"})
-    with pytest.raises(ValueError, match="boxes cannot follow"):
+    with pytest.raises(ValueError, match="tilt is a setting of models that segment"):
         load_recipe("lasernet-kitti", {"augmentation.tilt": 2})
     with pytest.raises(ValueError, match="task is to segment, but the recipe's is to detect"):
         train(PointNetwork(), data["kitti"], out=tmp_path, recipe="lasernet-kitti")

@@ -8,14 +8,18 @@ import numpy as np
 import torch
 
 from lidar_models.boxes import Boxes
-from lidar_models.datasets import Dataset, DetectionBenchmark, DetectionDataset, open_dataset
+from lidar_models.datasets import Dataset, DetectionBenchmark, DetectionDataset, open_dataset, task_of
 from lidar_models.datasets.clips import Clip, labelled_clips
 from lidar_models.devices import pick_device
 from lidar_models.metrics.detection import IOUS, detection_scores
+from lidar_models.metrics.reconstruction import Errors, frame_errors, reconstruction_scores
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
 from lidar_models.model import Model
 from lidar_models.model_folder import load_model
 from lidar_models.progress import track
+from lidar_models.rgbd import RGBD
+
+MASKS = 4  # for each frame that an autoencoder is scored on
 
 
 def evaluate(
@@ -25,7 +29,7 @@ def evaluate(
     """Score a model, a model folder or the ensemble of several, and count the "scans".
 
     A segmenter gets `segmentation_scores`. A detector gets its data set's official scores, and `detection_scores` at
-    each of `ious`.
+    each of `ious`. A pre-trained model gets `reconstruction_scores`.
     """
     if not isinstance(model, Model):
         model = load_model(model, device=device)
@@ -33,10 +37,13 @@ def evaluate(
         model.to(pick_device(device))
     dataset = open_dataset(data, model.config.dataset)
     check_classes(model, dataset)
-    clips = labelled_clips(dataset, split, model.config.past_frames)
+    pretrained = model.config.task == "pretrain"
+    clips: Any = dataset.pairs(split) if pretrained else labelled_clips(dataset, split, model.config.past_frames)
     if not clips:
         raise ValueError(f"{data} has no scans in the split {split!r}")
-    if model.config.task == "detect":
+    if pretrained:
+        scores: dict[str, Any] = reconstruction_scores(reconstruct_all(model, track(clips, "Scoring")))
+    elif model.config.task == "detect":
         results = detect_in(model, track(clips, "Scoring"), tta=tta)
         scores = score_detections(results, model.classes, dataset, split, ious=ious)
     else:
@@ -47,10 +54,8 @@ def evaluate(
 def check_classes(model: Model, dataset: Any) -> None:
     """A detector may know only some of the data's classes."""
     detects = model.config.task == "detect"
-    if detects != hasattr(dataset, "scenes"):
-        raise ValueError(
-            f"the model's task is to {model.config.task}, so its data needs `{'scenes' if detects else 'scans'}`"
-        )
+    if model.config.task != task_of(dataset):
+        raise ValueError(f"the model's task is to {model.config.task}, but the data's is to {task_of(dataset)}")
     if not (set(model.classes) <= set(dataset.classes) if detects else model.classes == tuple(dataset.classes)):
         raise ValueError(f"the model's classes are {list(model.classes)}, but the data's are {list(dataset.classes)}")
 
@@ -65,6 +70,11 @@ def count_predictions(model: Model, clips: Iterable[Clip], *, tta: bool = False)
 
 def official_scores(counts: np.ndarray, dataset: Any) -> dict[str, Any]:
     return segmentation_scores(counts, dataset.classes, getattr(dataset, "absent_iou", 0.0))
+
+
+def reconstruct_all(model: Any, frames: Iterable[RGBD]) -> list[Errors]:
+    """Each frame under a few masks, which depend on nothing but the frame."""
+    return [frame_errors(model.reconstruct(frame, seed=seed)) for frame in frames for seed in range(MASKS)]
 
 
 def detect_in(model: Model, clips: Iterable[Clip], *, tta: bool = False) -> list[tuple[Boxes, Boxes]]:

@@ -129,12 +129,14 @@ def _normals(xyz: np.ndarray, given: np.ndarray | None) -> np.ndarray:
 
 class ModelConfig(ModelSettings):
     format_version: int = FORMAT_VERSION
-    task: Literal["segment", "detect"] = "segment"
-    classes: tuple[str, ...] = Field(min_length=1)
+    task: Literal["segment", "detect", "pretrain"] = "segment"
+    classes: tuple[str, ...]
     label_ids: tuple[Annotated[int, Field(gt=0, lt=2**16)], ...]  # what stands for each class in a result file
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
+        if not self.classes and self.task != "pretrain":
+            raise ValueError("a model needs one or more classes")
         if not len(self.classes) == len(set(self.classes)) == len(set(self.label_ids)) == len(self.label_ids):
             raise ValueError("classes and label_ids must be distinct, and as many of one as of the other")
         return self

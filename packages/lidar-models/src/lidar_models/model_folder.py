@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from lidar_models.autoencoder import Autoencoder
 from lidar_models.detector import Detector
 from lidar_models.devices import pick_device
 from lidar_models.files.saving import atomic, refuse_existing
@@ -25,7 +26,7 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 def assemble(config: ModelConfig, network: nn.Module | None = None) -> Model:
     """The model of the config's task."""
-    return {"segment": Segmenter, "detect": Detector}[config.task](config, network)
+    return {"segment": Segmenter, "detect": Detector, "pretrain": Autoencoder}[config.task](config, network)
 
 
 def save_model(model: Model, folder: str | PathLike, *, overwrite: bool = False) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lidar_models.autoencoder import NO_PREDICTIONS
 from lidar_models.boxes import Boxes
 from lidar_models.datasets import DATASETS
 from lidar_models.datasets.clips import file_clip, frame_clip
@@ -35,6 +36,7 @@ def predict_files(
     alone: bool = False, overwrite: bool = False,
 ) -> tuple[list[Path], list[str]]:  # fmt: skip
     """Write each cloud's `.label` file, or its boxes. Returns those files, and a message for each cloud that failed."""
+    _refuse_autoencoder(model)
     suffixes = (".json", ".txt") if model.config.task == "detect" else (".label",)
     sources = _plan(inputs, out, suffixes[0])
     for target, suffix in () if overwrite else itertools.product(sources, suffixes):
@@ -57,6 +59,7 @@ def predict_files(
 def write_submission(model: Model, data: Path, out: Path, *, split: str = "test", tta: bool = False) -> int:
     """Run on a split and pack it for the benchmark's server. Returns the number of scans."""
     refuse_existing(out)
+    _refuse_autoencoder(model)
     dataset: Any = look_up(DATASETS, model.config.dataset, "data set")(data)
     check_classes(model, dataset)
     if not (frames := dataset.frames(split)):
@@ -71,13 +74,19 @@ def write_submission(model: Model, data: Path, out: Path, *, split: str = "test"
     return len(frames)
 
 
+def _refuse_autoencoder(model: Model) -> None:
+    if model.config.task == "pretrain":
+        raise ValueError(NO_PREDICTIONS)
+
+
 def _encoded(model: Model, result: Any, source: Path) -> list[bytes]:
     """Boxes also come in their benchmark's own format, where it has one and the cloud lies in its layout."""
     if not isinstance(result, Boxes):
         return [encode_labels(result.labels, model.config.label_ids)]
-    layout, text = look_up(DATASETS, model.config.dataset, "data set"), None
+    layout: Any = look_up(DATASETS, model.config.dataset, "data set")
+    text = None
     if set(model.classes) <= set(layout.classes) and (found := layout.locate(source)):
-        text = found[0].result_text(found[1], result.relabelled(model.classes, layout.classes))  # type: ignore[attr-defined]
+        text = found[0].result_text(found[1], result.relabelled(model.classes, layout.classes))
     return [encode_detections(result, model.classes), *([] if text is None else [text.encode()])]
 
 

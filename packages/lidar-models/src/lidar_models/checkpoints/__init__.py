@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lidar_models.checkpoints.centerpoint import import_centerpoint
 from lidar_models.checkpoints.link import import_link
+from lidar_models.checkpoints.pimae import import_pimae
 from lidar_models.checkpoints.pointcept import GENERATION_NEEDED, import_ptv3
 from lidar_models.checkpoints.unpickle import read_weights
 from lidar_models.files.saving import refuse_existing
@@ -23,6 +24,7 @@ IMPORTERS: dict[str, Callable[[Recipe, dict[str, Tensor], Path], Model]] = {
     "minkunet": import_link,
     "ptv3": import_ptv3,
     "centerpoint": import_centerpoint,
+    "pimae": import_pimae,
 }
 
 

@@ -48,11 +48,11 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             content = torch.load(file, map_location="cpu", pickle_module=_PICKLE, weights_only=False)
         except Exception as error:  # a damaged pickle can raise anything
             raise ValueError(f"{path}: not a readable torch checkpoint ({str(error).partition('.')[0]})") from None
-    for key in ("model", "state_dict"):
+    for key in ("model", "base_model", "state_dict"):
         if isinstance(content, dict) and key in content:
             content = content[key]
     items = content.items() if isinstance(content, dict) else ()
     weights = {str(name).removeprefix("module."): value for name, value in items if isinstance(value, Tensor)}
     if not weights:
-        raise ValueError(f"{path}: holds no weights, at its top or under `model` or `state_dict`")
+        raise ValueError(f"{path}: holds no weights, at its top or under `model`, `base_model` or `state_dict`")
     return weights

@@ -24,16 +24,24 @@ def show(
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
-    """Draw a cloud with its labels or boxes and a legend; without any, by height."""
+    """Draw a cloud with its labels or boxes and a legend; without any, by height.
+
+    With a pre-trained model, FILE is the colour image of an RGB-D frame, and the picture is its reconstruction.
+    """
     from lidar_models.boxes import Boxes
     from lidar_models.files.clouds import read_cloud
 
-    cloud, out, result, classes = read_cloud(file), _new_picture(out, file, overwrite), None, None
+    out, loaded, result, classes = _new_picture(out, file, overwrite), None, None, None
     if model is not None:
         from lidar_models.model_folder import load_model
-        from lidar_models.prediction import predict_file
 
         loaded = load_model(model, device=device)
+    if loaded is not None and loaded.config.task == "pretrain":
+        return _show_reconstruction(loaded, file, out)
+    cloud = read_cloud(file)
+    if loaded is not None:
+        from lidar_models.prediction import predict_file
+
         result, classes = predict_file(loaded, file, intensity_scale=intensity_scale, alone=alone), loaded.classes
     seen, objects = _scene(file) or (cloud, None)
     if isinstance(result, Boxes) or (result is None and labels is None and objects is not None):
@@ -121,6 +129,14 @@ def show_prior(
     for name, prior in priors.items():
         print(f"{f'H(class | {name})':26}{prior.conditional_entropy:.3f}")
     draw_priors(priors, out, classes=source.classes)
+    print(f"Wrote {out}")
+
+
+def _show_reconstruction(model: Any, file: Path, out: Path) -> None:
+    from lidar_models.datasets import RGBDFrames
+    from lidar_models.pictures.reconstruction import draw_reconstruction
+
+    draw_reconstruction(model, RGBDFrames.read(file), out, title=file.name)
     print(f"Wrote {out}")
 
 

@@ -47,6 +47,7 @@ def info() -> None:
         "serialize-pc",
         "rangeview",
         "lasermix",
+        "mmae3d",
         "torch",
         "numpy",
         "numba",
@@ -59,14 +60,16 @@ def info() -> None:
 
 def simulate(
     out: Annotated[Path, typer.Argument(help="The folder to make.")],
-    layout: Annotated[str, typer.Option("--format", help="semantickitti, kitti or nuscenes.")] = "semantickitti",
+    layout: Annotated[
+        str, typer.Option("--format", help="semantickitti, kitti, nuscenes or sunrgbd.")
+    ] = "semantickitti",
     train_scenes: int = 8,
     val_scenes: int = 2,
     frames: Annotated[int, typer.Option(help="Labelled scans in each scene.")] = 5,
     sensor: Annotated[str | None, typer.Option(help="hdl64e, hdl32e or vlp16. By default the format's own.")] = None,
     seed: int = 0,
 ) -> None:
-    """Write simulated street scans in a data set's official layout."""
+    """Write simulated streets or rooms in a data set's official layout."""
     from lidar_models import simulator
     from lidar_models.progress import progress_bar
 
@@ -89,6 +92,9 @@ def train(
     out: NewRun,
     changes: Changes = None,
     unlabelled: Annotated[Path | None, typer.Option(help="A folder of clouds without labels, for semi.method.")] = None,
+    init: Annotated[
+        Path | None, typer.Option(help="A pre-trained run, or one of the same network, to start from.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last save in --out.")] = False,
     stop_after: Annotated[int | None, typer.Option(help="Save and stop at this step, to resume later.")] = None,
     device: Device = None,
@@ -98,7 +104,8 @@ def train(
     """Train a recipe."""
     from lidar_models import training
 
-    settings = parse_settings(changes) | ({"semi.unlabelled": str(unlabelled.absolute())} if unlabelled else {})
+    folders = {"semi.unlabelled": unlabelled, "init": init}
+    settings = parse_settings(changes) | {name: str(path.absolute()) for name, path in folders.items() if path}
     training.train(
         recipe, data, out=out, settings=settings, resume=resume, stop_after=stop_after, device=device,
         devices=devices, workers=workers,

@@ -23,5 +23,5 @@ def _print_by_prefix(scores: dict[str, float]) -> None:
     lines: dict[str, list[str]] = {}
     for key, value in scores.items():
         prefix, _, name = key.rpartition("/")
-        lines.setdefault(prefix or name, []).append(f"{name} {value:5.1f}" if prefix else f"{value:.3f}")
+        lines.setdefault(prefix or name, []).append(f"{name} {value:5.1f}" if prefix else f"{value:.4g}")
     print("\n".join(f"{prefix:22}{'   '.join(cells)}" for prefix, cells in lines.items()))

@@ -45,7 +45,7 @@ def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
     own = DATASETS.get(layout.lower())
     layouts = [own, *DATASETS.values()] if past_frames else [own] if own and issubclass(own, DetectionBenchmark) else []
     for candidate in filter(None, layouts):
-        if found := candidate.locate(path):
+        if issubclass(candidate, Layout) and (found := candidate.locate(path)):
             return frame_clip(*found, past_frames)
     if past_frames:
         raise ValueError(

@@ -40,9 +40,12 @@ def read_pair(frame: RGBDFiles) -> RGBD:
 
 def _points(depth: np.ndarray, camera: np.ndarray) -> np.ndarray:
     """(N, 3) right, forward and up, of the pixels with a reading."""
-    rows, columns = np.nonzero(depth)
-    pixels = np.column_stack([columns, rows, np.ones(len(rows))]) * depth[rows, columns, None]
-    return pixels @ (np.linalg.inv(camera).T @ TO_CAMERA)
+    import torch
+
+    from mmae3d import camera_projection, depth_to_points
+
+    points, valid = depth_to_points(torch.from_numpy(depth)[None], camera_projection(torch.tensor(camera)[None]))
+    return points.numpy()[valid.numpy()]
 
 
 def _read_depth(path: Path) -> np.ndarray:

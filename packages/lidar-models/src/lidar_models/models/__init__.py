@@ -3,9 +3,11 @@
 from lidar_models.models.base import Architecture, OwnNetwork
 from lidar_models.models.centerpoint import CenterPoint
 from lidar_models.models.cylinder3d import Cylinder3D
+from lidar_models.models.detr3d import DETR3D
 from lidar_models.models.fidnet import FIDNet
 from lidar_models.models.lasernet import LaserNet
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
+from lidar_models.models.pimae import PiMAE
 from lidar_models.models.ptv3 import PTv3
 
 ARCHITECTURES: dict[str, type[Architecture]] = {
@@ -17,5 +19,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
     "cylinder3d": Cylinder3D,
     "lasernet": LaserNet,
     "centerpoint": CenterPoint,
+    "3detr": DETR3D,
+    "pimae": PiMAE,
     "own": OwnNetwork,
 }

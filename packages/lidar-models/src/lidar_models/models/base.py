@@ -12,7 +12,7 @@ from lidar_models.settings import Settings
 
 class Architecture(Settings):
     name: str  # its key in `ARCHITECTURES`
-    task: ClassVar[str | None] = "segment"  # or "detect"; None for either
+    task: ClassVar[str | None] = "segment"  # or "detect" or "pretrain"; None for any
     summary: ClassVar[tuple[str, ...]] = ()  # the settings that tell its recipes apart
 
     def build(self, in_channels: int, classes: int) -> nn.Module:

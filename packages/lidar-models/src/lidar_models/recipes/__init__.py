@@ -9,14 +9,22 @@ from typing import Any
 
 from lidar_models.model import Model
 from lidar_models.model_folder import assemble
-from lidar_models.recipes import centerpoint, lasermix, lasernet, link, ptv3
+from lidar_models.recipes import centerpoint, detr3d, lasermix, lasernet, link, pimae, ptv3
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.recipe import Recipe
 from lidar_models.settings import apply_changes, look_up
 
 __all__ = ["RECIPES", "Optimizer", "Recipe", "create_model", "load_recipe"]
 
-RECIPES = link.RECIPES | ptv3.RECIPES | lasernet.RECIPES | centerpoint.RECIPES | lasermix.RECIPES
+RECIPES = (
+    link.RECIPES
+    | ptv3.RECIPES
+    | lasernet.RECIPES
+    | centerpoint.RECIPES
+    | lasermix.RECIPES
+    | pimae.RECIPES
+    | detr3d.RECIPES
+)
 
 
 def load_recipe(recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | None = None) -> Recipe:

@@ -40,6 +40,8 @@ def _small(model: Architecture, points: int | None) -> Recipe:
     recipe = _published(model, "semantickitti")
     changes = {"optimizer": SHORT_RUN, "sampling": VoxelSampling(max_points=points), "steps": 600, "batch_size": 1}
     changes |= {"augmentation": Augmentation(shift=0.03, intensity_gain=0.1)}
+    # In a short run the published teacher lags far behind, and is seldom sure enough to give a label.
+    changes["semi"] = recipe.semi.model_copy(update={"decay": 0.95, "consistency_weight": 25.0, "threshold": 0.6})
     return recipe.model_copy(update=changes | {"validations": 3, "keep": "last"})
 
 

@@ -1,10 +1,10 @@
 """Optimisers and their schedules."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from lidar_models.recipes.muon import Muon
@@ -29,23 +29,28 @@ class Optimizer(Settings):
     second_momentum: float = Field(default=0.999, gt=0, lt=1)  # AdamW's β2
     max_gradient_norm: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 1e-4
+    decay_vectors: bool = True  # whether biases, norms and tokens decay too
     schedule: Literal["cosine", "one-cycle", "exponential"] = "cosine"
     warmup_steps: NonNegativeInt = 250
+    warmup_epochs: PositiveInt | None = None  # if given, it takes the place of `warmup_steps`
     warmup_share: float = Field(default=0.04, gt=0, lt=1)
     final_factor: float = Field(default=1e-3, ge=0, le=1)
 
     def build(self, model: nn.Module) -> torch.optim.Optimizer:
-        by_factor: dict[float, list[nn.Parameter]] = {1.0: []}
+        kinds: dict[tuple[float, float], list[nn.Parameter]] = {(1.0, self.weight_decay): []}
         for name, parameter in model.named_parameters():
-            by_factor.setdefault(self.block_factor if "block" in name else 1.0, []).append(parameter)
-        groups = [{"params": group, "lr": self.learning_rate * factor} for factor, group in by_factor.items()]
-        options: dict[str, Any] = {"weight_decay": self.weight_decay}
+            decay = self.weight_decay * (self.decay_vectors or parameter.ndim > 1)
+            kinds.setdefault((self.block_factor if "block" in name else 1.0, decay), []).append(parameter)
+        groups = [
+            {"params": group, "lr": self.learning_rate * factor, "weight_decay": decay}
+            for (factor, decay), group in kinds.items()
+        ]
         if self.name == "sgd":
-            return torch.optim.SGD(groups, momentum=self.momentum, nesterov=True, **options)
+            return torch.optim.SGD(groups, momentum=self.momentum, nesterov=True)
         if self.name == "muon":
-            return Muon(groups, betas=(self.momentum, self.second_momentum), foreach=True, **options)
+            return Muon(groups, betas=(self.momentum, self.second_momentum), foreach=True)
         fused = self.max_gradient_norm is None  # Lightning cannot clip for a fused optimiser under autocast
-        return torch.optim.AdamW(groups, betas=(self.momentum, self.second_momentum), fused=fused, **options)
+        return torch.optim.AdamW(groups, betas=(self.momentum, self.second_momentum), fused=fused)
 
     def rate_factor(self, step: int, steps: int) -> float:
         if self.schedule == "one-cycle":

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from lidar_models.datasets import DATASETS, Benchmark, DetectionBenchmark
+from lidar_models.datasets import DATASETS, Benchmark, task_of
 from lidar_models.model_config import ModelConfig, ModelSettings
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.semi import SemiSupervision
@@ -19,6 +19,7 @@ class Recipe(ModelSettings):
     """The defaults are those that LinK's authors used on SemanticKITTI with four GPUs."""
 
     classes: tuple[str, ...] | None = None  # a detector may learn only some of the data set's
+    init: str | None = None  # a run to take weights from
     train_split: str = "train"
     val_split: str = "val"
     augmentation: Augmentation = Augmentation()
@@ -28,7 +29,9 @@ class Recipe(ModelSettings):
     mix_probability: float = Field(default=0.0, ge=0, le=1)  # that a scan is mixed with another, as an augmentation
     semi: SemiSupervision = SemiSupervision()
     pasting: Pasting = Pasting()
+    cuboid_crop: float | None = Field(default=None, gt=0, le=1)  # the least share of points that a crop keeps
     balance_classes: bool = False  # whether a detector's frames are drawn equally for each class
+    image_crop: float = Field(default=1.0, gt=0, le=1)  # the least share of its sides that pre-training sees
     lovasz_weight: NonNegativeFloat = 1.0  # beside 1 for the cross-entropy
     optimizer: Optimizer = Optimizer()
     epochs: PositiveInt = 25
@@ -46,7 +49,7 @@ class Recipe(ModelSettings):
 
     @property
     def task(self) -> str:
-        return "detect" if issubclass(look_up(DATASETS, self.dataset, "data set"), DetectionBenchmark) else "segment"
+        return task_of(look_up(DATASETS, self.dataset, "data set"))
 
     @model_validator(mode="after")
     def _check_task(self) -> Self:
@@ -54,15 +57,25 @@ class Recipe(ModelSettings):
             raise ValueError(
                 f"the model {self.model.name} is to {self.model.task}, but {self.dataset} is to {self.task}"
             )
-        changes, detection = self.augmentation, self.task == "detect"
-        if detection and (self.mix3d or changes.tilt or changes.elastic or self.recentre != "no"):
-            raise ValueError("boxes cannot follow mix3d, recentre, augmentation.tilt or augmentation.elastic")
-        if detection and (self.mix_probability or self.semi != SemiSupervision()):
-            raise ValueError("mix_probability and semi are for segmenters")
-        if self.semi.unlabelled is not None and self.semi.method == "supervised":
+        changes, semi = self.augmentation, self.semi
+        used_by: dict[str, dict[str, object]] = {
+            "segment": {"mix3d": self.mix3d, "mix_probability": self.mix_probability, "recentre": self.recentre != "no"}
+            | {"semi.method": semi.method != "supervised", "augmentation.tilt": changes.tilt}
+            | {"augmentation.elastic": changes.elastic},
+            "detect": {
+                "balance_classes": self.balance_classes,
+                "pasting": self.pasting.up_to,
+                "cuboid_crop": self.cuboid_crop,
+            },
+            "pretrain": {"image_crop": self.image_crop < 1},
+        }
+        for task, settings in used_by.items():
+            if task != self.task and (names := [name for name, used in settings.items() if used]):
+                raise ValueError(f"{names[0]} is a setting of models that {task}, and this one is to {self.task}")
+        if self.task == "pretrain" and (changes.jitter or self.past_frames):
+            raise ValueError("an image's projection cannot follow augmentation.jitter or past_frames")
+        if semi.unlabelled is not None and semi.method == "supervised":
             raise ValueError("supervised training has no use for unlabelled scans; set semi.method, say to lasermix")
-        if not detection and (self.balance_classes or self.pasting.up_to):
-            raise ValueError("balance_classes and pasting are for detectors")
         return self
 
     def config(self, classes: Sequence[str] | None = None) -> ModelConfig:
@@ -70,7 +83,7 @@ class Recipe(ModelSettings):
         layout = look_up(DATASETS, self.dataset, "data set")
         names = tuple(self.classes or layout.classes if classes is None else classes)
         official = names == layout.classes and issubclass(layout, Benchmark)
-        ids = layout.label_ids if official else range(1, len(names) + 1)  # type: ignore[attr-defined]
+        ids = layout.label_ids if official else range(1, len(names) + 1)  # type: ignore[union-attr]
         shared = {name: getattr(self, name) for name in ModelSettings.model_fields}
         return ModelConfig.parse(
             {**shared, "task": self.task, "classes": names, "label_ids": ids}, "the model's settings"

@@ -1,5 +1,6 @@
 """Training, on Lightning."""
 
+import copy
 import json
 import logging
 import os
@@ -21,17 +22,23 @@ from lidar_models.evaluation import check_classes
 from lidar_models.files.saving import atomic, refuse_existing
 from lidar_models.model import Model
 from lidar_models.model_config import ModelSettings
-from lidar_models.model_folder import assemble, load_model
+from lidar_models.model_folder import assemble, load_model, read_config
 from lidar_models.models import OwnNetwork
 from lidar_models.progress import console
 from lidar_models.recipes import Recipe, load_recipe
 from lidar_models.training.batches import passes_per_step
 from lidar_models.training.detection import DetectionTask
+from lidar_models.training.pretraining import PretrainingTask
 from lidar_models.training.run_folder import CHECKPOINT, RECIPE, AtomicCheckpoints, RunFolder
 from lidar_models.training.segmentation import SegmentationTask
 from lidar_models.training.semi import SemiSupervisedTask
+from lidar_models.transfer import transfer_weights
 
-MODULE_RECIPES = {"segment": "link-semantickitti-small", "detect": "link-centerpoint-kitti-small"}
+MODULE_RECIPES = {
+    "segment": "link-semantickitti-small",
+    "detect": "link-centerpoint-kitti-small",
+    "pretrain": "pimae-rgbd-small",
+}
 
 
 def train(
@@ -68,10 +75,15 @@ def train(
     if not isinstance(model, Model):
         model = assemble(plan.config(plan.classes or dataset.classes), model if isinstance(model, nn.Module) else None)
     check_classes(model, dataset)
+    if plan.init is not None and not (resume and (out / CHECKPOINT).exists()):
+        source = load_model(plan.init, device="cpu", network=_own_network(model, plan.init))
+        console.print(f"Took {len(transfer_weights(source, model))} tensors from {plan.init}")
     if workers is None:
         workers = 0 if target.type == "cpu" else min(8, (os.cpu_count() or 1) // max(devices, 1))
     segmentation = SegmentationTask if plan.semi.method == "supervised" else SemiSupervisedTask
-    task = (DetectionTask if plan.task == "detect" else segmentation)(model.train(), plan, dataset, workers)
+    task = {"segment": segmentation, "detect": DetectionTask, "pretrain": PretrainingTask}[plan.task](
+        model.train(), plan, dataset, workers
+    )
     if not task.clips:
         raise ValueError(f"{data} has no scans in the split {plan.train_split!r}")
 
@@ -115,6 +127,11 @@ def _plan(model: Any, recipe: Any, settings: Mapping[str, Any] | None) -> Recipe
             update={name: value for name, value in model.config if name in ModelSettings.model_fields}
         )
     return plan.model_copy(update={"model": OwnNetwork(class_name=type(model).__name__)})
+
+
+def _own_network(model: Model, run: str) -> nn.Module | None:
+    """A run of a user's module holds no code, so its weights go into a copy of this one."""
+    return copy.deepcopy(model.network) if isinstance(read_config(Path(run)).model, OwnNetwork) else None
 
 
 def _trainer(

@@ -44,7 +44,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         """The augmented clouds of these draws, and the labels of them all."""
         raise NotImplementedError
 
-    def draw(self, number: int) -> tuple[Clip, np.random.Generator]:
+    def draw(self, number: int) -> tuple[Any, np.random.Generator]:
         """The run's clip of that number, and the generator to augment it with. Every epoch has an order of its own."""
         epoch, place = divmod(number, len(self.clips))
         order = np.random.default_rng([self.recipe.seed, 0, epoch]).permutation(len(self.clips))

@@ -15,6 +15,7 @@ from lidar_models.models.detection import BoxBatch
 from lidar_models.training.batches import Batch, Batches
 from lidar_models.training.stock import load_stock
 from lidar_models.training.task import Task
+from lidar_models.transforms.cropping import cuboid_crop
 from lidar_models.transforms.pasting import Paster
 
 
@@ -29,7 +30,7 @@ class DetectionTask(Task):
             return
         if isinstance(dataset, DetectionBenchmark):  # which need not read the points
             frames = dataset.frames(recipe.train_split)
-            labels = [dataset.objects(frame).relabelled(dataset.classes, classes) for frame in frames]
+            labels = [dataset.objects(frames[i]).relabelled(dataset.classes, classes) for i in self.labelled]
         else:
             labels = [clip.labels for clip in self.clips]
         if pastes:
@@ -76,6 +77,8 @@ class DetectionBatches(Batches):
         points = self.config.network_input(cloud, past)[0]
         if self.paster is not None and draw < self.pasting_draws:
             points, objects = self.paster(points, objects, random)
+        if self.recipe.cuboid_crop is not None:
+            points, objects = cuboid_crop(points, objects, self.recipe.cuboid_crop, random)
         return self.recipe.augmentation.with_boxes(
             points, objects, random, self.config.input_channels, self.config.clip
         )

@@ -1,43 +1,20 @@
 """The segmentation task, for every segmenter."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lasermix import split_labelled
-from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.clips import Clip
 from lidar_models.evaluation import count_predictions, official_scores
 from lidar_models.metrics.segmentation import check_labels
-from lidar_models.model import Model
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
-from lidar_models.recipes import Recipe
 from lidar_models.training.batches import Batch, Batches
 from lidar_models.training.task import Task
 
 
 class SegmentationTask(Task):
-    def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
-        super().__init__(model, recipe, dataset, workers)
-        semi, self.all_clips = recipe.semi, self.clips
-        self.labelled, self.withheld = list(range(len(self.clips))), list[int]()
-        if self.clips and semi.label_share < 1:
-            parts = split_labelled(len(self.clips), semi.label_share, kind=semi.split, seed=semi.split_seed)
-            self.labelled, self.withheld = (part.tolist() for part in parts)
-            self.clips = OnDemand(self.labelled, self.all_clips.__getitem__)
-
-    @property
-    def epoch_scans(self) -> int:
-        """All of them, so that a run is as long at any share of labels."""
-        return len(self.all_clips)
-
-    def records(self) -> dict[str, Any]:
-        split = {"scans": len(self.all_clips), "labelled": self.labelled}
-        return {"split.json": split} if self.withheld else {}
-
     def batches(self, rank: int, devices: int) -> Batches:
         return SegmentationBatches(self.clips, self.recipe, self.model.config, rank, devices)
 

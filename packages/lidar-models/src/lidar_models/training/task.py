@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from lasermix import split_labelled
+from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.clips import Clip, labelled_clips
 from lidar_models.model import Model
 from lidar_models.recipes import Recipe
@@ -19,17 +21,26 @@ class Task(lightning.LightningModule):
     def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
         super().__init__()
         self.model, self.recipe, self.dataset, self.workers = model, recipe, dataset, workers
-        self.clips = labelled_clips(dataset, recipe.train_split, recipe.past_frames)
-        self.val_clips = labelled_clips(dataset, recipe.val_split, recipe.past_frames) if recipe.validations else []
+        self.all_clips = self.clips = self.read(recipe.train_split)
+        self.val_clips = self.read(recipe.val_split) if recipe.validations else []
+        self.labelled, self.withheld, semi = list(range(len(self.clips))), list[int](), recipe.semi
+        if self.clips and semi.label_share < 1:
+            parts = split_labelled(len(self.clips), semi.label_share, kind=semi.split, seed=semi.split_seed)
+            self.labelled, self.withheld = (part.tolist() for part in parts)
+            self.clips = OnDemand(self.labelled, self.all_clips.__getitem__)
         self.first_step = 0
 
+    def read(self, split: str) -> Sequence[Any]:
+        return labelled_clips(self.dataset, split, self.recipe.past_frames)
+
     @property
-    def epoch_scans(self) -> int:
-        return len(self.clips)
+    def epoch_steps(self) -> int:
+        """Withheld scans count, so that a run is as long at any share of labels."""
+        return -(-(len(self.clips) + len(self.withheld)) // self.recipe.batch_size)
 
     @property
     def steps(self) -> int:
-        return self.recipe.steps or self.recipe.epochs * -(-self.epoch_scans // self.recipe.batch_size)
+        return self.recipe.steps or self.recipe.epochs * self.epoch_steps
 
     @property
     def learners(self) -> torch.nn.Module:
@@ -41,7 +52,7 @@ class Task(lightning.LightningModule):
 
     def records(self) -> dict[str, Any]:
         """JSON files that the run keeps, by name. It resumes only if they would still be the same."""
-        return {}
+        return {"split.json": {"scans": len(self.all_clips), "labelled": self.labelled}} if self.withheld else {}
 
     def prepare(self) -> None:
         """Slow work on the data, done before further processes start so that they find it cached."""
@@ -83,6 +94,8 @@ class Task(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         settings = self.recipe.optimizer
+        if settings.warmup_epochs is not None:
+            settings = settings.model_copy(update={"warmup_steps": settings.warmup_epochs * self.epoch_steps})
         optimizer = settings.build(self.learners)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: settings.rate_factor(step, self.steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

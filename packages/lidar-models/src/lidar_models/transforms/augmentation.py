@@ -25,7 +25,7 @@ class Augmentation(Settings):
     rotate_probability: float = Field(default=1.0, ge=0, le=1)  # for that turn, and for each tilt
     tilt: float = Field(default=0.0, ge=0)  # the largest turn about x and about y, in degrees
     scale: tuple[PositiveFloat, PositiveFloat] = (0.95, 1.05)
-    flip: bool | Literal["y"] = True  # x and y, or y alone, each with probability ½
+    flip: bool | Literal["x", "y"] = True  # x and y, or one alone, each with probability ½
     shift: float = Field(default=0.0, ge=0)  # standard deviation along each axis, in metres
     intensity_gain: float = Field(default=0.0, ge=0, lt=1)  # the factor is uniform within 1 ± this
     jitter: float = Field(default=0.0, ge=0)  # each coordinate's own standard deviation; cut off at 4 times that
@@ -48,7 +48,7 @@ class Augmentation(Settings):
             points, objects, turn = clipped(moved(points, channels, turn), clip), objects.moved(turn), np.eye(3)
         scale = random.uniform(min(self.scale), max(self.scale))
         if self.flip:
-            turn = turn * np.where([self.flip != "y", True, False], [*random.choice([-1, 1], 2), 1], 1)
+            turn = turn * np.where([self.flip != "y", self.flip != "x", False], [*random.choice([-1, 1], 2), 1], 1)
         gain, shift = random.uniform(1 - self.intensity_gain, 1 + self.intensity_gain), random.normal(0, self.shift, 3)
         points = moved(points, channels, turn, scale, shift)
         points[:, columns(channels, INTENSITY)] *= gain

@@ -1,0 +1,67 @@
+"""Transformer layers whose queries and keys carry positions. Tensors are (B, tokens, width)."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        if width % heads:
+            raise ValueError(f"heads must divide the width of {width}, but is {heads}")
+        self.heads, self.dropout = heads, dropout
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+
+    def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        dropout = self.dropout * self.training
+        return self.joined(F.scaled_dot_product_attention(*self.split(queries, keys, values), dropout_p=dropout))
+
+    def split(self, queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each as (B, heads, tokens, width / heads)."""
+        projected = self.query(queries), self.key(keys), self.value(values)
+        query, key, value = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in projected)
+        return query, key, value
+
+    def joined(self, heads: Tensor) -> Tensor:
+        return self.out(heads.transpose(1, 2).flatten(2))
+
+
+class DecoderLayer(nn.Module):
+    """Pre-norm: attention among the queries, attention to the memory, and a feed-forward layer.
+
+    `cross` may be any module that takes queries, keys, values and the further arguments of `forward`.
+    """
+
+    def __init__(self, width: int, heads: int, hidden: int, dropout: float, cross: nn.Module | None = None) -> None:
+        super().__init__()
+        self.among, self.cross = Attention(width, heads, dropout), cross or Attention(width, heads, dropout)
+        self.feed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, width))
+        self.norms, self.dropout = nn.ModuleList(nn.LayerNorm(width) for _ in range(3)), nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, places: Tensor, memory: Tensor, memory_places: Tensor, *further: Tensor) -> Tensor:
+        normed = self.norms[0](x)
+        x = x + self.dropout(self.among(normed + places, normed + places, normed))
+        x = x + self.dropout(self.cross(self.norms[1](x) + places, memory + memory_places, memory, *further))
+        return x + self.dropout(self.feed(self.norms[2](x)))
+
+
+def mlp(widths: Sequence[int], *, out: int | None = None, dropout: float = 0.0) -> nn.Module:
+    """Linear layers, each with batch norm and ReLU, and then a plain one to `out`; on the last axis of any shape."""
+    layers: list[nn.Module] = []
+    for before, after in itertools.pairwise(widths):
+        layers += (
+            nn.Linear(before, after, bias=False),
+            nn.BatchNorm1d(after),
+            nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
+        )
+    return _OnRows(*layers, *([] if out is None else [nn.Linear(widths[-1], out)]))
+
+
+class _OnRows(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return super().forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])

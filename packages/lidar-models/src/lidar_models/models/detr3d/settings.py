@@ -1,0 +1,69 @@
+"""3DETR's settings."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import nn
+
+from lidar_models.models.base import Architecture
+from lidar_models.settings import Settings
+
+
+class Costs(Settings):
+    """The weights of the matcher's terms."""
+
+    classes: NonNegativeFloat = 1
+    objectness: NonNegativeFloat = 5
+    center: NonNegativeFloat = 5
+    giou: NonNegativeFloat = 3
+
+
+class LossWeights(Settings):
+    classes: NonNegativeFloat = 1
+    background: NonNegativeFloat = 0.1  # of an unmatched query, within the class loss
+    center: NonNegativeFloat = 5
+    size: NonNegativeFloat = 1
+    heading_bin: NonNegativeFloat = 0.1
+    heading_rest: NonNegativeFloat = 0.5
+    giou: NonNegativeFloat = 0
+
+
+class DETR3D(Architecture):
+    """The defaults are those of PiMAE's authors for SUN RGB-D."""
+
+    task = "detect"
+    summary = ("tokens", "width", "encoder_depth", "decoder_depth", "queries")
+    name: str = "3detr"
+    points: PositiveInt = 20_000
+    tokens: int = Field(default=2048, ge=2)
+    radius: PositiveFloat = 0.2
+    neighbours: PositiveInt = 64
+    group_channels: tuple[PositiveInt, ...] = (64, 128)
+    width: int = Field(default=256, gt=0, multiple_of=2)
+    heads: PositiveInt = 4
+    encoder_depth: PositiveInt = 6
+    encoder_hidden: PositiveInt = 128
+    queries: int = Field(default=128, ge=2)
+    decoder_depth: PositiveInt = 8
+    decoder_hidden: PositiveInt = 256
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    head_dropout: float = Field(default=0.3, ge=0, lt=1)
+    heading_bins: PositiveInt = 12  # with 1, boxes are axis-aligned
+    # The next four depart from the paper, for short runs.
+    local_attention: bool = False
+    reach: PositiveFloat = 0.5  # metres from a query to its box's centre, along each axis
+    size_scale: PositiveFloat | None = None  # the largest size, in place of the scene's extent
+    matches: PositiveInt = 1  # queries for each object
+    costs: Costs = Costs()
+    weights: LossWeights = LossWeights()
+    min_points: int = Field(default=5, ge=0)
+    min_objectness: float = Field(default=0.05, ge=0, lt=1)
+    nms_iou: float = Field(default=0.25, ge=0, le=1)
+    emit: Literal["every class", "best class"] = "every class"
+
+    def build(self, in_channels: int, classes: int) -> nn.Module:
+        from lidar_models.models.detr3d.network import DETR3DNetwork  # which is built from these settings
+
+        if not self.queries <= self.tokens <= self.points:
+            raise ValueError("3DETR needs at least as many points as tokens, and as many tokens as queries")
+        return DETR3DNetwork(self, in_channels, classes)

@@ -1,0 +1,41 @@
+"""The pre-training task, on RGB-D frames without labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lidar_models.evaluation import reconstruct_all
+from lidar_models.metrics.reconstruction import reconstruction_scores
+from lidar_models.training.batches import Batch, Batches
+from lidar_models.training.task import Task
+from lidar_models.transforms.pairs import Pair, augmented, fitted
+
+
+class PretrainingTask(Task):
+    def read(self, split: str) -> Sequence[Any]:
+        return self.dataset.pairs(split)
+
+    def batches(self, rank: int, devices: int) -> Batches:
+        return PairBatches(self.clips, self.recipe, self.model.config, rank, devices)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return torch.stack(list(self.model(*batch.labels).losses.values())).sum()
+
+    def score(self, clips: Sequence[Any]) -> dict[str, float]:
+        return reconstruction_scores(
+            [one for share in self.gathered(reconstruct_all(self.model, clips)) for one in share]
+        )
+
+
+class PairBatches(Batches):
+    def samples(self, draws: Sequence[int]) -> tuple[list[Tensor], Pair]:
+        """A device with no share of the step takes any frame, which then has no weight."""
+        return [], Pair(*map(torch.stack, zip(*map(self._sample, draws or [0]), strict=True)))
+
+    def _sample(self, draw: int) -> Pair:
+        settings: Any = self.config.model
+        frame, random = self.draw(draw)
+        pair = fitted(frame, settings.points, settings.image_size, random, self.recipe.image_crop)
+        return augmented(pair, self.recipe.augmentation, random)
