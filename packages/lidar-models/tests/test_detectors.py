@@ -19,6 +19,7 @@ from torch import nn
 from lidar_models import Cloud, create_model, evaluate, load_model, load_recipe, read_cloud, train
 from lidar_models.datasets import KITTI, Boxes, Scene
 from lidar_models.models.detection import BoxBatch
+from lidar_models.prediction import predict_file
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import PointNetwork
@@ -140,8 +141,9 @@ def test_rings_come_from_the_file_or_its_order(data):
     np.testing.assert_array_equal(config.network_input(frame)[0][:, 4], frame.rings)
     by_ring = frame[np.lexsort([np.arctan2(frame.xyz[:, 1], frame.xyz[:, 0]) % (2 * np.pi), -frame.rings])]
     assert (config.network_input(replace(by_ring, rings=None))[0][:, 4].numpy() == by_ring.rings).mean() > 0.99
-    with pytest.raises(ValueError, match="16 beams, but the cloud has ring 31"):
-        create_model("lasernet-nuscenes-small", settings={"model.sensor": "vlp16"}).predict(frame)
+    for sensor in "vlp16", "hdl64e":
+        with pytest.raises(ValueError, match=f"rings do not fit the model's sensor, {sensor}"):
+            create_model("lasernet-nuscenes-small", settings={"model.sensor": sensor}).predict(frame)
 
 
 def test_a_nuscenes_submission_scores_what_eval_does(command, data, tmp_path):
@@ -153,6 +155,15 @@ def test_a_nuscenes_submission_scores_what_eval_does(command, data, tmp_path):
     assert official == pytest.approx({name: scores[name] for name in official})
     command("predict", tmp_path / "run", folder / "samples", "--out", tmp_path / "results")
     assert len(json.loads(next(tmp_path.glob("results/*/*.json")).read_text())[0]["velocity"]) == 2
+
+
+def test_a_kitti_scan_is_not_misread_by_a_nuscenes_model(data):
+    model, scan = create_model("link-centerpoint-nuscenes-small"), data["kitti"] / "training/velodyne/000000.bin"
+    with pytest.raises(ValueError, match=r"000000\.bin: the model takes 2 past frames.*--no-past"):
+        predict_file(model, scan)
+    with pytest.raises(ValueError, match="the model takes 0 to 255"):
+        predict_file(model, scan, alone=True)
+    assert predict_file(model, scan, alone=True, intensity_scale=1).velocities.shape[1] == 2
 
 
 def test_sweeps_carry_their_age():
@@ -199,7 +210,7 @@ def test_tasks_are_not_mixed_up(data, tmp_path):
         load_recipe("lasernet-kitti", {"dataset": "semantickitti"})
     with pytest.raises(ValueError, match="tilt is a setting of models that segment"):
         load_recipe("lasernet-kitti", {"augmentation.tilt": 2})
-    with pytest.raises(ValueError, match="task is to segment, but the recipe's is to detect"):
+    with pytest.raises(ValueError, match="must be a DetectionNetwork"):
         train(PointNetwork(), data["kitti"], out=tmp_path, recipe="lasernet-kitti")
     with pytest.raises(ValueError, match=r"classes are \['car'\], but the data's are \['Car'"):
         train("lasernet-kitti-small", data["kitti"], out=tmp_path, settings={"classes": ["car"]})

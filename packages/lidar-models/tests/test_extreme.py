@@ -59,7 +59,7 @@ def test_eval_and_predict_give_a_model_its_past(drives, tmp_path):
     model, data = load_model(tmp_path / "run", device="cpu"), SemanticKITTI(drives)
     files = data.frames("val")
     clouds = [replace(data.cloud(file), pose=data.pose(file)) for file in files]
-    labels = [predict_file(model, file) for file in files]
+    labels = [predict_file(model, file).labels for file in files]
     np.testing.assert_array_equal(labels[3], model.predict(clouds[3], past=clouds[2::-1]).labels)
     truth, labels = np.concatenate([data.labels(file) for file in files]), np.concatenate(labels)
     assert evaluate(model, data)["accuracy"] == pytest.approx(100 * (labels == truth)[truth >= 0].mean())
@@ -67,7 +67,7 @@ def test_eval_and_predict_give_a_model_its_past(drives, tmp_path):
     alone = model.predict(clouds[3], past=[])
     assert not np.array_equal(alone.scores, model.predict(clouds[3], past=clouds[2:3]).scores)
     stray = shutil.copy(files[3], tmp_path / "scan.bin")
-    np.testing.assert_array_equal(predict_file(model, stray, alone=True), alone.labels)
+    np.testing.assert_array_equal(predict_file(model, stray, alone=True).labels, alone.labels)
     with pytest.raises(ValueError, match="--no-past"):
         predict_file(model, stray)
     with pytest.raises(ValueError, match="takes 2 past frames"):

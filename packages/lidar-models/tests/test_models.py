@@ -1,12 +1,14 @@
 import json
 import shutil
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from lidar_models import Cloud, create_model, load_model, load_recipe, read_cloud, save_model
+from lidar_models.model_folder import assemble, read_config
 from lidar_models.models.cylinder3d import Cylinder3D
 from lidar_models.models.fidnet import FIDNet
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
@@ -158,6 +160,20 @@ def test_format_1_opens(tmp_path):
     assert model.config.model.voxel_size == 0.5
     shapes = sorted(f"{name}{tuple(value.shape)}" for name, value in model.network.state_dict().items())
     assert zlib.crc32("".join(shapes).encode()) == 1389502575
+
+
+@pytest.mark.parametrize(
+    "line",
+    (Path(__file__).parent / "stored/format_1.jsonl").read_text().splitlines(),
+    ids=lambda line: json.loads(line)["config"]["model"]["name"],
+)
+def test_format_1_of_the_other_networks_opens(tmp_path, line):
+    """Released configs, with a checksum of their weights' names and shapes. Add lines, and never change one."""
+    stored = json.loads(line)
+    (tmp_path / "config.json").write_text(json.dumps(stored["config"]))
+    weights = assemble(read_config(tmp_path)).network.state_dict()
+    shapes = sorted(f"{name}{tuple(value.shape)}" for name, value in weights.items())
+    assert zlib.crc32("".join(shapes).encode()) == stored["weights_crc"]
 
 
 def test_damaged_model_folders_are_explained(run, tmp_path):

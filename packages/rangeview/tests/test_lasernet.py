@@ -69,7 +69,7 @@ def test_perfect_codes_decode_to_the_labels(nms, heading):
     torch.testing.assert_close(found.boxes[order], BOXES, rtol=0, atol=1e-4)
     assert torch.equal(found.labels[order], LABELS)
     torch.testing.assert_close(found.sigmas[order], counts**-0.5)
-    likelihoods = torch.tensor([1 / 3, 1 / 3, 1]) * counts.sqrt() / 2
+    likelihoods = torch.tensor([1 / 3, 1 / 3, 1]) * counts.sqrt() / 2 * counts / (counts + 4)
     torch.testing.assert_close(found.scores[order], likelihoods / (1 + likelihoods))
 
 

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given
@@ -61,6 +65,20 @@ def test_the_cpu_kernel_across_tiles_and_with_huge_scores(width, size, spread):
     results = [(out, *torch.autograd.grad(out, qkv, grad.to(out))) for out in (ours, plain, exact)]
     for mine, torchs, truth in zip(*results, strict=True):
         assert (mine - truth).abs().max() < 8 * (torchs - truth).abs().max()
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() != "AVX512", reason="other CPUs take this path anyway")
+def test_the_cpu_kernel_with_narrower_vectors():
+    code = """
+import torch
+from serialize_pc.nn import Level, _products, serialized_attention
+level, qkv = Level.of(torch.randint(9, (300, 3))), torch.randn(300, 3, 2, 16, requires_grad=True)
+outs = [serialized_attention(values, level, patch_size=70).float() for values in (qkv, qkv.double())]
+torch.testing.assert_close(*((out, *torch.autograd.grad(out.square().sum(), qkv)) for out in outs), rtol=0, atol=1e-4)
+print(_products.QUERIES)
+"""
+    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == "16"
 
 
 def test_a_nan_stays_within_its_patch():

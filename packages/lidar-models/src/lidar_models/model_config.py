@@ -80,7 +80,7 @@ class ModelSettings(Settings):
         rows = np.flatnonzero(cloud.returns(from_sensor=self.recentre == "no"))
         rings = None
         if RING[0] in self.input_channels:
-            rings = self.model.rings(cloud.xyz[rows]) if cloud.rings is None else cloud.rings[rows]
+            rings = self.model.rings(cloud.xyz[rows], None if cloud.rings is None else cloud.rings[rows])
         cloud = cloud if present is None else cloud.seen_from(present)
         values = [column[rows] for column in cloud.xyz.T]
         if cloud.intensity is not None:
@@ -96,10 +96,12 @@ class ModelSettings(Settings):
     def _rescaled(self, intensity: np.ndarray, scale: float | None) -> np.ndarray:
         if scale is not None:
             return intensity * (self.intensity_scale / scale)
-        if np.abs(intensity).max(initial=0) > INTENSITY_HEADROOM * self.intensity_scale:
+        strongest = np.abs(intensity).max(initial=0)
+        are_fractions = strongest <= 1 and self.intensity_scale >= 255 and (intensity % 1).any()
+        if are_fractions or strongest > INTENSITY_HEADROOM * self.intensity_scale:
             raise ValueError(
                 f"intensities run from {intensity.min():g} to {intensity.max():g}, but the model takes 0 to "
-                f"{self.intensity_scale:g}; check the file's columns, or give its intensity scale (such as 255)"
+                f"{self.intensity_scale:g}; check the file's columns, or give its intensity scale (such as 1 or 255)"
             )
         return intensity
 

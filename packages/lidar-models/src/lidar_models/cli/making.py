@@ -31,7 +31,7 @@ def list_recipes() -> None:
 
     for name, recipe in RECIPES.items():
         length = f"{recipe.steps} steps" if recipe.steps else f"{recipe.epochs} epochs"
-        print(f"{name:34}{describe(recipe.model)}; {length}")
+        print(f"{name:42}{describe(recipe.model)}; {length}")
 
 
 def info() -> None:
@@ -41,18 +41,8 @@ def info() -> None:
     import linkconv
     from lidar_models.devices import available_devices
 
-    for package in (
-        "lidar-models",
-        "linkconv",
-        "serialize-pc",
-        "rangeview",
-        "lasermix",
-        "mmae3d",
-        "torch",
-        "numpy",
-        "numba",
-        "lightning",
-    ):
+    ours = "lidar-models", "linkconv", "serialize-pc", "rangeview", "lasermix", "mmae3d"
+    for package in (*ours, "torch", "numpy", "numba", "lightning"):
         print(f"{package:14}{version(package)}")
     for device in available_devices():
         print(f"{device:14}{linkconv.describe_backend(device)}")

@@ -43,10 +43,15 @@ def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
     """A file as its data set gives it, if it lies in `layout`; or, for the sake of past frames, in any other."""
     cloud = read_cloud(path)
     own = DATASETS.get(layout.lower())
-    layouts = [own, *DATASETS.values()] if past_frames else [own] if own and issubclass(own, DetectionBenchmark) else []
-    for candidate in filter(None, layouts):
-        if issubclass(candidate, Layout) and (found := candidate.locate(path)):
-            return frame_clip(*found, past_frames)
+    if past_frames:
+        layouts = [
+            kind for kind in (own, *DATASETS.values()) if getattr(kind, "earlier", Layout.earlier) != Layout.earlier
+        ]
+    else:
+        layouts = [own] if own and issubclass(own, DetectionBenchmark) else []
+    for candidate in layouts:
+        if found := candidate.locate(path):  # type: ignore[union-attr]
+            return frame_clip(found[0], found[1], past_frames)
     if past_frames:
         raise ValueError(
             f"{path}: the model takes {past_frames} past frames, but the file lies in no data set's layout that gives "

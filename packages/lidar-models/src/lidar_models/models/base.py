@@ -22,9 +22,9 @@ class Architecture(Settings):
         """`build`, for networks that need the names."""
         return self.build(len(channels), len(classes))
 
-    def rings(self, xyz: np.ndarray) -> np.ndarray:
-        """The "ring" channel of a cloud whose file has none."""
-        return np.full(len(xyz), -1)
+    def rings(self, xyz: np.ndarray, stored: np.ndarray | None) -> np.ndarray:
+        """The "ring" channel, given the file's own if it has one."""
+        return np.full(len(xyz), -1) if stored is None else stored
 
     def cells(self, points: Tensor, voxel_size: float) -> Tensor:
         """The network's rule from points to cells, which sampling and voting follow."""

@@ -24,6 +24,7 @@ SIZES: dict[str, Size] = {
     "barrier": (0.5, 2.5, 1.0), "traffic_cone": (0.4, 0.4, 1.1),
 }  # fmt: skip
 OTHER_SIZE = (2.0, 1.0, 1.5)
+LARGEST_BEAM_GAP = 2.5  # degrees between most points and the beam of their ring
 
 
 class LaserNetNetwork(nn.Module):
@@ -35,8 +36,6 @@ class LaserNetNetwork(nn.Module):
 
     def forward(self, points: Tensor, batch: Tensor) -> rangeview.LaserNetOutput:
         rings, beams, rows = points[:, -1].long(), len(self.beams), len(self.lasernet.beams)
-        if self.has_rings and (rings >= beams).any():
-            raise ValueError(f"the model is for a sensor of {beams} beams, but the cloud has ring {int(rings.max())}")
         lasers = torch.where(rings >= 0, beams - 1 - rings, -1) if self.has_rings else torch.full_like(rings, -1)
         if rows < beams:  # the points below the image become no returns
             edge = math.tan(math.radians((self.beams[rows - 1] + self.beams[rows]) / 2))
@@ -98,9 +97,22 @@ class LaserNet(Architecture):
         options |= {"components": by_class(self.components, 1), "sizes": by_class(self.sizes, OTHER_SIZE)}
         return LaserNetNetwork(rangeview.LaserNet(len(classes), **options), self.beams, "ring" in channels)
 
-    def rings(self, xyz: np.ndarray) -> np.ndarray:
+    def rings(self, xyz: np.ndarray, stored: np.ndarray | None) -> np.ndarray:
+        if stored is not None:
+            self._check_rings(xyz, stored)
+            return stored
         lasers = rangeview.laser_ids(torch.from_numpy(xyz.astype(np.float32)), sensor=self.sensor).numpy()
         return np.where(lasers >= 0, len(self.beams) - 1 - lasers, -1)
+
+    def _check_rings(self, xyz: np.ndarray, rings: np.ndarray) -> None:
+        known = np.isin(rings, range(len(self.beams)))
+        x, y, z = xyz[known].T
+        gaps = np.degrees(np.arctan2(z, np.hypot(x, y))) - np.array(self.beams[::-1])[rings[known].astype(int)]
+        if not (known | (rings == -1)).all() or (len(gaps) and np.median(np.abs(gaps)) > LARGEST_BEAM_GAP):
+            sensor = self.sensor if isinstance(self.sensor, str) else f"a table of {len(self.beams)} beams"
+            raise ValueError(
+                f"the cloud's rings do not fit the model's sensor, {sensor}; they must count its beams from the lowest"
+            )
 
     @property
     def beams(self) -> tuple[float, ...]:

@@ -29,8 +29,9 @@ _SMALL = _PUBLISHED.model_copy(
         "model": _SMALL_MODEL,
         "augmentation": Augmentation(max_turn=30, scale=(0.7, 1.4), flip="x", shift=0.3, color=True),
         "image_crop": 0.5,
+        "point_loss_weight": 30.0,  # in m², it is so small that a short run would learn only the image
         "optimizer": SHORT_RUN,
-        "steps": 1000,
+        "steps": 2000,
         "batch_size": 4,
         "validations": 2,
     }

@@ -32,6 +32,7 @@ class Recipe(ModelSettings):
     cuboid_crop: float | None = Field(default=None, gt=0, le=1)  # the least share of points that a crop keeps
     balance_classes: bool = False  # whether a detector's frames are drawn equally for each class
     image_crop: float = Field(default=1.0, gt=0, le=1)  # the least share of its sides that pre-training sees
+    point_loss_weight: NonNegativeFloat = 1.0  # in pre-training, beside 1 for the image's and the cross-modal loss
     lovasz_weight: NonNegativeFloat = 1.0  # beside 1 for the cross-entropy
     optimizer: Optimizer = Optimizer()
     epochs: PositiveInt = 25

@@ -16,7 +16,7 @@ import torch
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
-from lidar_models.datasets import Dataset, DetectionDataset, open_dataset
+from lidar_models.datasets import Dataset, DetectionDataset, open_dataset, task_of
 from lidar_models.devices import available_devices, pick_device
 from lidar_models.evaluation import check_classes
 from lidar_models.files.saving import atomic, refuse_existing
@@ -39,6 +39,7 @@ MODULE_RECIPES = {
     "detect": "link-centerpoint-kitti-small",
     "pretrain": "pimae-rgbd-small",
 }
+OWN_MODULES = {"detect": "a DetectionNetwork, with `loss` and `decode`", "pretrain": "one from create_model"}
 
 
 def train(
@@ -60,7 +61,7 @@ def train(
         model: a recipe or its name or file; a model from `create_model` or `load_model`; or any module whose
             `forward(points, batch)` returns logits (N, classes), or that is a `DetectionNetwork`.
         data: a folder in the recipe's layout, or a `Dataset` or `DetectionDataset`.
-        recipe: how to train a module; by default as its task's entry in `MODULE_RECIPES`.
+        recipe: how to train a module; by default its data's entry in `MODULE_RECIPES`, and for a folder a segmenter's.
         settings: changes to the recipe, such as `{"optimizer.learning_rate": 0.1}`.
         resume: go on from the last save in `out`.
         stop_after: save and stop at this step, to resume later.
@@ -68,7 +69,7 @@ def train(
         workers: processes that read data; by default none on the CPU, and up to 8 for each GPU.
     """
     out, target = Path(out), pick_device(device)
-    plan = _plan(model, recipe, settings)
+    plan = _plan(model, data, recipe, settings)
     dataset = open_dataset(data, plan.dataset)
 
     torch.manual_seed(plan.seed)
@@ -105,27 +106,23 @@ def train(
     return load_model(out, device=trainer.strategy.root_device, network=model.network)
 
 
-def _plan(model: Any, recipe: Any, settings: Mapping[str, Any] | None) -> Recipe:
+def _plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any] | None) -> Recipe:
     if not isinstance(model, nn.Module):
         if recipe is not None:
             raise ValueError("`recipe` goes with a module; with a recipe as the model, leave it out")
         return load_recipe(model, settings)
     if any(key.partition(".")[0] == "model" for key in settings or ()):
         raise ValueError("the model is already built, so `settings` cannot change it; give them to create_model")
-    task = (
-        model.config.task
-        if isinstance(model, Model)
-        else "detect"
-        if hasattr(model, "decode") and hasattr(model, "loss")
-        else "segment"
-    )
+    task = model.config.task if isinstance(model, Model) else task_of(data)
     plan = load_recipe(MODULE_RECIPES[task] if recipe is None else recipe, settings)
-    if plan.task != task:
+    if isinstance(model, Model) and plan.task != task:
         raise ValueError(f"the model's task is to {task}, but the recipe's is to {plan.task}")
     if isinstance(model, Model):
         return plan.model_copy(
             update={name: value for name, value in model.config if name in ModelSettings.model_fields}
         )
+    if plan.task == "pretrain" or (plan.task == "detect" and not (hasattr(model, "loss") and hasattr(model, "decode"))):
+        raise ValueError(f"a module to {plan.task} with must be " + OWN_MODULES[plan.task])
     return plan.model_copy(update={"model": OwnNetwork(class_name=type(model).__name__)})
 
 

@@ -21,7 +21,8 @@ class PretrainingTask(Task):
         return PairBatches(self.clips, self.recipe, self.model.config, rank, devices)
 
     def loss(self, batch: Batch) -> Tensor:
-        return torch.stack(list(self.model(*batch.labels).losses.values())).sum()
+        losses, weights = self.model(*batch.labels).losses, {"point": self.recipe.point_loss_weight}
+        return torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum()
 
     def score(self, clips: Sequence[Any]) -> dict[str, float]:
         return reconstruction_scores(

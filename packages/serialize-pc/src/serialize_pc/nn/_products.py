@@ -7,14 +7,14 @@ one row for all. The sizes of `out` are whole tiles, and its rows and those of `
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # Queries that are worked on side by side. LLVM splits such a vector into registers: four, or with AVX2 two.
-QUERIES = 64 if torch.backends.cpu.get_cpu_capability() == "AVX512" and config.CPU_NAME is None else 16
+QUERIES = 64 if "+avx512f" in _FEATURES else 16
 TALL_ROWS, CHANNELS = 8 if QUERIES == 64 else 4, 16  # the tile of a product whose columns are channels
 
 _FUSED = ["contract"]  # lets LLVM join a product and a sum
