@@ -138,3 +138,12 @@ def test_demo_in_brief(tmp_path):
     assert scores["accuracy"] > 30
     assert detector_scores["scans"] == 20
     assert all(Image.open(tmp_path / f"{name}.png").width > 1000 for name in ("prediction", "detections"))
+
+
+def test_receptive_fields_of_a_run_and_a_recipe(command, run, streets, tmp_path):
+    printed = command(
+        "receptive-field", first_scan(streets), run, "minkunet-semantickitti", "--out", tmp_path / "a.png"
+    )
+    link, baseline = (int(line.split(": ")[1].split()[0].replace(",", "")) for line in printed.splitlines()[:2])
+    assert link > baseline > 0
+    assert Image.open(tmp_path / "a.png").width > 1000

@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from lidar_models import create_model
+from lidar_models import create_model, evaluate, train
 from lidar_models.boxes import Boxes
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import DecoderLayer, match, set_class_loss
 from lidar_models.models.detr3d.predictions import Predictions, detections, set_losses
 from lidar_models.models.detr3d.settings import DETR3D, LossWeights
 from lidar_models.transforms.cropping import cuboid_crop
+from lidar_models_trees import write_scannet
 
 TINY = {
     "points": 300,
@@ -131,3 +132,12 @@ def test_a_crop_keeps_enough_points_and_the_boxes_among_them(seed):
         1
     )
     assert set(np.flatnonzero(margins > 0)) <= set(remaining.box_labels) <= set(np.flatnonzero(margins > -0.02))
+
+
+def test_it_trains_on_scannets_release(tmp_path):
+    write_scannet(tmp_path / "data")
+    for scene in tmp_path.glob("data/scans/*"):
+        (scene / f"{scene.name}.txt").write_text("axisAlignment = 1 0 0 0 0 1 0 0 0 0 1 0 0 0 0 1")
+    settings = {"model": TINY, "steps": 2, "batch_size": 2, "validations": 0}
+    model = train("3detr-scannet", tmp_path / "data", out=tmp_path / "run", settings=settings)
+    assert {"ap25/desk", "ap50"} <= evaluate(model, tmp_path / "data").keys()
