@@ -35,9 +35,10 @@ def by_masks(a, b, areas):
     return [np.concatenate(parts) for parts in mixes]
 
 
-@given(pair=PAIRS, areas=st.integers(1, 8))
-def test_it_equals_a_mask_for_each_area_on_arrays_and_tensors(device, pair, areas):
-    a, b = scans(*pair)
+@given(pair=PAIRS, areas=st.integers(1, 8), run=st.sampled_from([1, 300]))
+def test_it_equals_a_mask_for_each_area_on_arrays_and_tensors(device, pair, areas, run):
+    a, b = (points.repeat(run, axis=0) for points in scans(*pair))
+    a[:, 3], b[:, 3] = np.arange(len(a)), -np.arange(len(b))
     tensors = [torch.from_numpy(points).to(device) for points in (a, b)]
     for mix in laser_mix(a, b, areas=areas, **LIMITS), laser_mix(*tensors, areas=areas, **LIMITS):
         for array, tensor, expected in zip(mix(a, b), mix(*tensors), by_masks(a, b, areas), strict=True):
@@ -88,7 +89,7 @@ def test_cut_mix_swaps_its_share_and_draws_from_the_generator():
     ]
     assert [len(first) for first in firsts] == pytest.approx([14_000] * 4, rel=0.02)
     assert [np.array_equal(firsts[0], first) for first in firsts] == [True, True, False, False]
-    sizes = {len(laser_mix(a, a[:0], areas=(1, 2), generator=np.random.default_rng(s)).rows[1]) for s in range(9)}
+    sizes = {len(laser_mix(a, a[:0], areas=(1, 2), generator=np.random.default_rng(s))(a, a[:0])[1]) for s in range(9)}
     assert len(sizes) == 2
 
 
@@ -104,10 +105,10 @@ def test_range_images_swap_bands_of_rows(device):
 
 def test_odd_inputs_and_gradients():
     a, b = (points.round() for points in scans(0, 50, 40))
-    expected = laser_mix(a, b, **LIMITS).rows
+    expected = laser_mix(a, b, **LIMITS).parts
     a.flags.writeable = False
     for convert in np.asfortranarray, lambda x: x.astype(np.int16), lambda x: torch.tensor(x).bfloat16():
-        assert_array_equal(np.concatenate(laser_mix(convert(a), convert(b), **LIMITS).rows), np.concatenate(expected))
+        assert_array_equal(np.concatenate(laser_mix(convert(a), convert(b), **LIMITS).parts), np.concatenate(expected))
     a, b = torch.tensor(a, requires_grad=True), torch.tensor(b)
     laser_mix(a, b, **LIMITS)(a, b)[0].sum().backward()
     assert_array_equal(a.grad[:, 0], area_index(a, **LIMITS) % 2 == 0)

@@ -21,12 +21,19 @@ class Rays:
             raise ValueError(f"origin must be x, y and z, but got {origin!r}")
         scans = [_coordinates(scan) for scan in scans]
         self.sizes, self.library = [len(scan) for scan in scans], library(scans[0])
-        self.x, self.y, self.z = (self.library.concatenate([scan[:, axis] for scan in scans]) for axis in range(3))
-        if any(origin):
-            self.x, self.y, self.z = self.x - float(origin[0]), self.y - float(origin[1]), self.z - float(origin[2])
-        self.level = self.library.sqrt(self.x * self.x + self.y * self.y)
-        if not (self.library.isfinite(self.level).all() and self.library.isfinite(self.z).all()):
+        self.columns = [
+            [scan[:, axis] - float(at) if at else scan[:, axis] for axis, at in enumerate(origin)] for scan in scans
+        ]
+        self.slopes = self.library.concatenate([self._slopes(*columns) for columns in self.columns])
+
+    def _slopes(self, x: Any, y: Any, z: Any) -> Any:
+        level = x * x
+        level += y * y
+        level **= 0.5
+        if not (self.library.isfinite(level).all() and self.library.isfinite(z).all()):
             raise ValueError("some points have NaN or infinite coordinates; drop those rows first")
+        level += 1e-20  # for points straight above or below the sensor, or on it
+        return self.library.divide(z, level, out=level)
 
     def limits(self, pitch_degrees: Limits) -> tuple[float, float]:
         """Those given, or the inclinations that leave 1% of the points below and 1% above."""
@@ -34,30 +41,31 @@ class Rays:
             if len(pitch_degrees) != 2 or not -90 <= pitch_degrees[0] < pitch_degrees[1] <= 90:
                 raise ValueError(f"pitch_degrees must be the lowest and highest, within ±90, but got {pitch_degrees!r}")
             return float(pitch_degrees[0]), float(pitch_degrees[1])
-        if not len(self.z):
+        if not len(self.slopes):
             return -90, 90
-        step = len(self.z) // 20_000 * 2 + 1  # odd, or a scan stored firing by firing would give only some beams
-        inclinations = np.degrees(np.arctan2(to_numpy(self.z[::step]), to_numpy(self.level[::step])))
+        step = len(self.slopes) // 20_000 * 2 + 1  # odd, or a scan stored firing by firing would give only some beams
+        inclinations = np.degrees(np.arctan(to_numpy(self.slopes[::step])))
         low, high = np.percentile(inclinations, [1, 99]).tolist()
         return low, high
 
     def not_above(self, degrees: float) -> Any:
-        return self.z <= self.level * math.tan(math.radians(degrees))
+        return self.slopes <= math.tan(math.radians(degrees))
 
     def turns(self) -> Any:
         """The azimuth from 0 to 1, clockwise from behind, as a range image's columns run."""
-        return 0.5 - self.library.arctan2(self.y, self.x) / math.tau
+        return 0.5 - self.library.concatenate([self.library.arctan2(y, x) for x, y, _ in self.columns]) / math.tau
 
     def areas(self, bands: int, sectors: int, pitch_degrees: Limits) -> tuple[Any, Any]:
-        """Each point's band from the top, and its sector, as int16. The sector is 0 if there is only one."""
+        """Each point's band from the top, and its sector, as small integers. The sector is 0 if there is only one."""
         if not all(isinstance(n, Integral) and n >= 1 for n in (bands, sectors)) or bands * sectors > MAX_AREAS:
             raise ValueError(
                 f"areas and sectors must be whole, from 1, and {MAX_AREAS} at most: got {bands}, {sectors}"
             )
-        (low, high), band = self.limits(pitch_degrees), self.library.zeros_like(self.z, dtype=self.library.int16)
+        (low, high), kind = self.limits(pitch_degrees), "uint8" if bands * sectors < 128 else "int16"
+        band = self.library.zeros_like(self.slopes, dtype=getattr(self.library, kind))
         for edge in range(1, bands):
-            band += self.not_above(high - edge * (high - low) / bands)
-        return band, 0 if sectors == 1 else cast(self.turns() * sectors, "int16") % int(sectors)
+            band += self.not_above(high - edge * (high - low) / bands).view(self.library.uint8)
+        return band, 0 if sectors == 1 else cast(self.turns() * sectors, kind) % int(sectors)
 
 
 def area_index(

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lasermix._arrays import cast, library, like, pair, stable_order, take
+from lasermix._arrays import cast, is_tensor, library, like, pair, stable_order, take
 from lasermix.areas import Limits, Rays
 
+LONG_RUN = 100  # rows, on average
 Areas = int | Sequence[int]
 Generator = np.random.Generator | None
 
@@ -19,15 +20,18 @@ class Mix:
     """`mix(a, b)` gives both mixes of anything with a row for each point: arrays or tensors, gradients included."""
 
     sizes: Sequence[int]  # the points in the two scans
-    rows: tuple[Any, Any]  # of each mix, counting through the first scan and then the second
+    # Each mix's rows (N,), counting through the first scan and then the second; or its runs (R, 2) of start and end.
+    parts: tuple[Any, Any]
 
     def __call__(self, a: Any, b: Any) -> tuple[Any, Any]:
         a, b = pair(a, b)
         if [*a.shape[:1], *b.shape[:1]] != list(self.sizes) or a.shape[1:] != b.shape[1:]:
             found = f"{tuple(a.shape)} and {tuple(b.shape)}"
             raise ValueError(f"expected {self.sizes[0]} and {self.sizes[1]} rows of one shape, but got {found}")
+        if self.parts[0].ndim == 2 and not is_tensor(a):
+            return _joined_runs(a, b, self.parts[0]), _joined_runs(a, b, self.parts[1])
         both = library(a).concatenate([a, b])
-        return take(both, self.rows[0]), take(both, self.rows[1])
+        return take(both, _rows(self.parts[0])), take(both, _rows(self.parts[1]))
 
 
 def laser_mix(
@@ -54,7 +58,7 @@ def laser_mix(
 def cut_out(points_a: Any, points_b: Any, **options: Any) -> Mix:
     """`laser_mix` without the refill: each scan loses every second area."""
     mix = laser_mix(points_a, points_b, **options)
-    first, second = mix.rows
+    first, second = map(_rows, mix.parts)
     return Mix(mix.sizes, (first[first < mix.sizes[0]], second[second >= mix.sizes[0]]))
 
 
@@ -106,7 +110,24 @@ def _count(areas: Any, generator: Generator) -> Any:
 def _swap(sizes: Sequence[int], swapped: Any, area: Any = 0, areas: int = 1) -> Mix:
     """Within a mix, rows come area by area, and within an area in their own order."""
     swapped[sizes[0] :] ^= True  # now: whether a point goes to the second mix
-    keys = cast(swapped, "int16") * int(areas) + area
-    order = stable_order(cast(keys, "uint8") if areas <= 128 else keys)  # NumPy takes a pass for each byte
-    cut = len(order) - int(library(swapped).count_nonzero(swapped))
+    keys = cast(swapped, "uint8" if areas < 128 else "int16") * int(areas) + area
+    # A scan stored ring by ring has long runs of one key. Moving those whole is quicker than sorting their rows.
+    if not is_tensor(keys) and np.count_nonzero(changes := keys[1:] != keys[:-1]) < len(keys) // LONG_RUN:
+        edges = np.union1d(np.flatnonzero(changes) + 1, [0, sizes[0], len(keys)])
+        runs = np.column_stack([edges[:-1], edges[1:]])[stable_order(keys[edges[:-1]])]
+        return Mix(sizes, (runs[~swapped[runs[:, 0]]], runs[swapped[runs[:, 0]]]))
+    order, cut = stable_order(keys), len(keys) - int(library(swapped).count_nonzero(swapped))
     return Mix(sizes, (order[:cut], order[cut:]))
+
+
+def _joined_runs(a: np.ndarray, b: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    size = len(a)
+    pieces = (a[start:end] if start < size else b[start - size : end - size] for start, end in runs.tolist())
+    return np.concatenate([a[:0], b[:0], *pieces])
+
+
+def _rows(part: Any) -> Any:
+    if part.ndim == 1:
+        return part
+    lengths = part[:, 1] - part[:, 0]
+    return np.repeat(part[:, 1] - lengths.cumsum(), lengths) + np.arange(lengths.sum())

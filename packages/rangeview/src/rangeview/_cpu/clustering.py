@@ -18,12 +18,8 @@ from rangeview._launch import helper, serial, share, threaded
 def mean_shift(centers: Tensor, groups: Tensor, grid: tuple, iterations: int) -> Tensor:
     """Bins are numbered as they first appear, so the clusters are too."""
     rows = len(centers)
-    cluster, bins, keys, table = (
-        np.empty(rows, np.int64),
-        np.empty((rows, 3)),
-        np.empty(rows, np.int64),
-        new_table(rows),
-    )
+    cluster, bins, keys = np.empty(rows, np.int64), np.empty((rows, 3)), np.empty(rows, np.int64)
+    table = new_table(rows)
     count = _pool_centers(cluster, bins, keys, table, centers.reshape(-1), groups, grid)
     _iterate(cluster, bins, keys, table, count, np.empty((count, 3)), np.empty((2, count), np.int64), grid, iterations)
     return torch.from_numpy(cluster)
