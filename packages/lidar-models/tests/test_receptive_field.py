@@ -27,7 +27,7 @@ def ground():
     """A level grid of 28 × 12 m, which reaches past the detector's bounds, after a row that is no return."""
     x, y = np.mgrid[-1.875:26:0.25, -5.875:6:0.25].reshape(2, -1)
     rows = np.stack([x, y, -1.2 + 0 * x, np.random.default_rng(0).random(len(x))], axis=1)
-    return Cloud.from_rows(np.vstack([[np.nan] * 4, rows]))
+    return Cloud.from_rows(np.vstack([[np.nan] * 4, rows]), intensity_scale=1)
 
 
 def detector(link):

@@ -58,7 +58,7 @@ class Model(nn.Module):
                 f"the model takes {self.config.past_frames} past frames; give them as `past`, with poses, "
                 "or past=[] if there are none"
             )
-        present, *earlier = (_as_cloud(frame, intensity_scale) for frame in (cloud, *(past or ())))
+        present, *earlier = (as_cloud(frame, intensity_scale) for frame in (cloud, *(past or ())))
         with evaluating(self):
             return self.result(present, earlier[: self.config.past_frames], tta)
 
@@ -67,7 +67,7 @@ class Model(nn.Module):
         raise NotImplementedError
 
 
-def _as_cloud(cloud: Cloud | Any, intensity_scale: float | None) -> Cloud:
+def as_cloud(cloud: Cloud | Any, intensity_scale: float | None) -> Cloud:
     if not isinstance(cloud, Cloud):
         cloud = Cloud.from_rows(cloud.detach().cpu().double() if isinstance(cloud, Tensor) else cloud)
     if intensity_scale is not None and not 0 < intensity_scale < np.inf:

@@ -69,6 +69,7 @@ def receptive_field(
     models: Annotated[list[str], typer.Argument(help="Run folders, or recipes for untrained networks.")],
     out: Picture = None,
     at: Annotated[tuple[float, float] | None, typer.Option(help="The place's x and y. By default a busy one.")] = None,
+    intensity_scale: IntensityScale = None,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
@@ -77,9 +78,10 @@ def receptive_field(
 
     from lidar_models import create_model, load_model, read_cloud
     from lidar_models.devices import pick_device
+    from lidar_models.model import as_cloud
     from lidar_models.pictures.receptive_field import draw_receptive_fields
 
-    cloud, out, titled = read_cloud(file), _new_picture(out, file, overwrite), {}
+    cloud, out, titled = as_cloud(read_cloud(file), intensity_scale), _new_picture(out, file, overwrite), {}
     for name in models:
         torch.manual_seed(0)
         if Path(name).is_dir():
