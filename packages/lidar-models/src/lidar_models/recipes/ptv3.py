@@ -3,7 +3,7 @@
 from typing import Any
 
 from lidar_models.models.ptv3 import PTv3
-from lidar_models.recipes.optimizer import Optimizer
+from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
 from lidar_models.recipes.recipe import Recipe
 from lidar_models.transforms import Augmentation, View, Voting, VoxelSampling
 from lidar_models.transforms.channels import COLORS, NORMALS, XYZ
@@ -67,8 +67,8 @@ _SMALL = Recipe(
     ),
     augmentation=Augmentation(shift=0.03, intensity_gain=0.1),
     sampling=VoxelSampling(voxel_size=0.1, pick="random"),
-    optimizer=Optimizer(name="adamw", schedule="one-cycle", momentum=0.95, learning_rate=5e-3, weight_decay=0.1),
-    steps=1500,
+    optimizer=SHORT_RUN,
+    steps=900,
     batch_size=1,
     validations=3,
     keep="last",
