@@ -79,7 +79,7 @@ def test_predict_finishes_the_good_files_and_overwrites_nothing(command, run, st
     command(*arguments, "--overwrite")
     assert written[1].read_bytes() == written[0].read_bytes()
     np.save(tmp_path / "a/scan.npy", np.ones((1, 4)))
-    assert "would both be written" in command(*arguments, "--overwrite", fails=True)
+    assert "would both be written" in command(*arguments, "--overwrite", "--label-files", fails=True)
 
 
 def test_a_nuscenes_scan_is_rescaled_for_a_kitti_model(command, run, streets, tmp_path):

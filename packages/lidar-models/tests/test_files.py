@@ -58,7 +58,7 @@ def test_bad_cloud_files_are_named(tmp_path):
     causes = {
         "cut.bin": "cut off",
         "flat.npy": "rows of x, y, z",
-        "a.txt": "those are .bin, .npy",
+        "a.e57": "those are .bin, .npy",
         "objects.npy": "objects",
     }
     for name, cause in (causes | {"empty.npy": "EOF", "short.npy": "greater than file size"}).items():

@@ -16,7 +16,7 @@ from lidar_models.datasets.scannet import ScanNet
 from lidar_models.datasets.scannet_scene import vertex_normals
 from lidar_models.datasets.scannet_splits import VAL_SCENES
 from lidar_models.datasets.waymo import Waymo
-from lidar_models.files.pointcept import read_scene_folder, read_scene_labels
+from lidar_models.files.clouds.pointcept import read_scene_folder, read_scene_labels
 from lidar_models_trees import SCANNET_SCENES, ply, save, save_fields, write_s3dis, write_scannet
 
 

@@ -116,7 +116,7 @@ def test_other_intensity_scales_are_rescaled_or_refused(run, streets):
         with pytest.raises(ValueError, match=message):
             model.predict(bad)
     with pytest.raises(ValueError, match=r"4000000 m from the origin.*subtract the sensor's position"):
-        model.predict(np.array([[5e5, 4e6, 10, 0.5]]))
+        model.predict(np.array([[5e5, 4e6, 10, 0.5], *[[1, 1, 1, 0.5]] * 9]))
 
 
 def test_voting_is_repeatable_and_leaves_the_mode_alone(run, streets):

@@ -1,6 +1,7 @@
 """A point cloud in memory."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ class Cloud:
         pose: (4, 4) from these points to coordinates that other frames of the same drive share, if it is known.
         time: when it was taken, in seconds, if that is known.
         rings: (N,) each point's laser, 0 being the lowest, if the file says.
+        fields: every column of the file as it is stored, by name; or "column1" and so on, where they have none.
+        from_sensor: False once it has been moved, so that (0, 0, 0) is a point like any other.
     """
 
     xyz: np.ndarray
@@ -29,6 +32,8 @@ class Cloud:
     pose: np.ndarray | None = None
     time: float | None = None
     rings: np.ndarray | None = None
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    from_sensor: bool = True
 
     @staticmethod
     def from_rows(rows: Any, intensity_scale: float | None = None) -> "Cloud":
@@ -41,19 +46,26 @@ class Cloud:
             raise ValueError(f"expected rows of x, y, z and intensity, but got {rows.dtype} of shape {rows.shape}")
         intensity = rows[:, 3] if rows.shape[1] > 3 else None
         colors, normals = rows[:, 3:6] if rows.shape[1] >= 6 else None, rows[:, 6:9] if rows.shape[1] >= 9 else None
-        return Cloud(rows[:, :3], intensity, intensity_scale, colors, normals)
+        fields = {f"column{number}": column for number, column in enumerate(rows.T, 1)}
+        return Cloud(rows[:, :3], intensity, intensity_scale, colors, normals, fields=fields)
+
+    def with_fields(self, fields: Mapping[str, np.ndarray]) -> "Cloud":
+        return replace(self, fields=fields)
 
     def __len__(self) -> int:
         return len(self.xyz)
 
     def __getitem__(self, rows: Any) -> "Cloud":
         columns = {name: getattr(self, name) for name in ("xyz", "intensity", "colors", "normals", "rings")}
-        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+        taken = {name: column[rows] for name, column in columns.items() if column is not None}
+        return replace(self, fields={name: column[rows] for name, column in self.fields.items()}, **taken)
 
     def returns(self, *, from_sensor: bool = True) -> np.ndarray:
         """(N,) which rows are real returns: finite, and not at (0, 0, 0), where sensors put the missing ones."""
         x, y, z = self.xyz.T
-        real = np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0) | (z != 0) | (not from_sensor))
+        real = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
+        if from_sensor and self.from_sensor:
+            real &= (x != 0) | (y != 0) | (z != 0)
         return real if self.intensity is None else real & np.isfinite(self.intensity)
 
     def seen_from(self, other: "Cloud") -> "Cloud":

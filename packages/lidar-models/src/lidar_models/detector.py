@@ -1,6 +1,7 @@
 """A detection network with all that it takes to run it on a cloud."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,9 +11,13 @@ from lidar_models.boxes import Boxes
 from lidar_models.cloud import Cloud
 from lidar_models.model import Model
 from lidar_models.models.detection import BoxBatch
+from lidar_models.tiles import Tile
 from lidar_models.transforms import View
 from lidar_models.transforms.channels import clipped, moved
 from rangeview import nms_rotated
+
+SEAM = 0.5  # metres past its core where a tile's boxes still count, so that none falls between two
+SEAM_IOU = 0.2  # above which two boxes of one class are one object
 
 
 class Detector(Model):
@@ -25,9 +30,19 @@ class Detector(Model):
             return self._detect(points, self.network)
         run, found = getattr(self.network, "mirrored", self.network), []
         for view in config.tta.views or (View(), View(mirror=True)):
-            seen = self._detect(moved(points, config.input_channels, view.matrix, view.scale), run)
+            seen = self._detect(moved(points, config.channels, view.matrix, view.scale), run)
             found.append(seen.moved(view.matrix.T, 1 / view.scale))
         return self._best_of(Boxes.concatenate(found))
+
+    def joined(self, results: Iterable[tuple[Tile, Boxes]], points: int) -> Boxes:
+        parts = [Boxes(np.zeros((0, 7)), np.zeros(0, np.int64), np.zeros(0, np.float32))]
+        for tile, found in results:
+            centres, (low, high) = found.boxes[:, :2], tile.core
+            own = found[((centres >= low - SEAM) & (centres < high + SEAM)).all(1)]
+            parts.append(replace(own, boxes=own.boxes + np.pad(tile.origin, (0, 4))))
+        pooled = Boxes.concatenate(parts)
+        boxes, scores, labels = map(torch.as_tensor, (pooled.boxes, pooled.scores, pooled.box_labels))
+        return pooled[nms_rotated(boxes, scores, iou_threshold=SEAM_IOU, groups=labels).numpy()]
 
     def _detect(self, points: Tensor, run: torch.nn.Module) -> Boxes:
         found: BoxBatch = self.network.decode(run(*self.network_arguments(points.to(self.device), None)))

@@ -1,6 +1,6 @@
 """What segmenters and detectors share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from lidar_models.cloud import Cloud
 from lidar_models.model_config import ModelConfig
+from lidar_models.progress import track
+from lidar_models.tiles import Tile
 from lidar_models.transforms.channels import COLORS, columns
 
 
@@ -20,7 +22,7 @@ class Model(nn.Module):
     def __init__(self, config: ModelConfig, network: nn.Module | None = None) -> None:
         super().__init__()
         self.config = config
-        self.network: Any = config.model.network(config.input_channels, config.classes) if network is None else network
+        self.network: Any = config.model.network(config.channels, config.classes) if network is None else network
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -36,7 +38,7 @@ class Model(nn.Module):
 
     def network_arguments(self, points: Tensor, batch: Tensor | None) -> tuple[Tensor, Tensor]:
         if self.config.signed_colors:
-            points, colors = points.clone(), columns(self.config.input_channels, COLORS)
+            points, colors = points.clone(), columns(self.config.channels, COLORS)
             points[:, colors] = 2 * points[:, colors] - 1
         return points, points.new_zeros(len(points), dtype=torch.int64) if batch is None else batch
 
@@ -47,7 +49,7 @@ class Model(nn.Module):
     ) -> Any:  # fmt: skip
         """A segmenter's `Segmentation` or a detector's `Boxes`, for a `Cloud` or an array that `Cloud.from_rows` takes.
 
-        It runs in evaluation mode, and leaves the model's mode as it was.
+        A survey is seen in tiles. It runs in evaluation mode, and leaves the model's mode as it was.
 
         Args:
             intensity_scale: the intensity of this cloud's strongest return, if that is not the model's.
@@ -59,11 +61,19 @@ class Model(nn.Module):
                 "or past=[] if there are none"
             )
         present, *earlier = (as_cloud(frame, intensity_scale) for frame in (cloud, *(past or ())))
+        earlier = earlier[: self.config.past_frames]
         with evaluating(self):
-            return self.result(present, earlier[: self.config.past_frames], tta)
+            if earlier or (tiles := self.config.tiles(present)) is None:
+                return self.result(present, earlier, tta)
+            results = ((tile, self.result(tile.cloud, (), tta)) for tile in track(tiles, "Tiles"))
+            return self.joined(results, len(present))
 
     def result(self, cloud: Cloud, past: Sequence[Cloud], tta: bool) -> Any:
         """What `predict` returns, once it has checked its arguments."""
+        raise NotImplementedError
+
+    def joined(self, results: Iterable[tuple[Tile, Any]], points: int) -> Any:
+        """A survey's result from those of its tiles."""
         raise NotImplementedError
 
 

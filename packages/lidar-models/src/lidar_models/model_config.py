@@ -10,8 +10,11 @@ from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, mode
 from torch import Tensor
 
 from lidar_models.cloud import Cloud
+from lidar_models.data_profile import field_of
+from lidar_models.datasets.own import OwnData
 from lidar_models.models import ARCHITECTURES, Architecture
 from lidar_models.settings import Settings, look_up
+from lidar_models.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, lies_far
 from lidar_models.transforms import Voting
 from lidar_models.transforms.channels import COLORS, GROUPS, INTENSITY, NORMALS, RING, TIME, XYZ, Bounds
 from lidar_models.transforms.normals import estimate_normals
@@ -33,10 +36,14 @@ class ModelSettings(Settings):
 
     model: Annotated[SerializeAsAny[Architecture], BeforeValidator(_architecture)]
     dataset: str = "semantickitti"  # the layout that a data folder is read in
+    data: OwnData = OwnData()  # how a folder in no such layout is read
     input_channels: tuple[str, ...] = XYZ + INTENSITY
     intensity_scale: PositiveFloat = 1.0  # the intensity of the strongest return, as the network sees it
+    file_intensity_scale: PositiveFloat | None = None  # the same in files that do not say; by default that scale
+    field_scales: dict[str, PositiveFloat] = Field(default_factory=dict)  # further inputs, each divided by its number
     signed_colors: bool = False  # whether the network sees colours from -1 to 1, not from 0 to 1
     recentre: Literal["no", "floor centre"] = "no"  # the latter: x and y to their range's middle, z to its lowest
+    tile_size: PositiveFloat | None = None  # in metres, for a model of surveys
     clip: Bounds | None = None
     past_frames: int = Field(default=0, ge=0, le=100)  # earlier frames, aligned by pose, that join each cloud
     tta: Voting = Voting()
@@ -50,6 +57,24 @@ class ModelSettings(Settings):
         if self.clip is not None and any(self.clip[axis] >= self.clip[axis + 3] for axis in range(3)):
             raise ValueError("clip must be the lowest x, y and z, and then the highest")
         return self
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The columns of the network's input."""
+        return (*self.input_channels, *(f"field {name}" for name in self.field_scales))
+
+    def tiles(self, cloud: Cloud) -> Tiles | None:
+        """None for a scan, which is seen whole. A model of scans sees a survey in tiles too, if it can."""
+        is_scan = len(cloud) <= MAX_SCAN_POINTS and (self.recentre != "no" or not lies_far(cloud))
+        if self.tile_size is None and (is_scan or self.model.needs_sensor):
+            if self.model.needs_sensor and lies_far(cloud):
+                raise ValueError(
+                    f"the points lie far from the origin, where {self.model.name} needs the sensor to be; "
+                    "subtract the sensor's position first, or use a model on voxels"
+                )
+            return None
+        needed = cloud.with_fields({name: field_of(cloud, name) for name in self.field_scales})
+        return Tiles(needed, self.tile_size or DEFAULT_SIZE, from_sensor=self.recentre == "no")
 
     def network_input(self, cloud: Cloud, past: Sequence[Cloud] = ()) -> tuple[Tensor, np.ndarray]:
         """The real returns of a cloud and its past, as float32 rows of the input channels with colours from 0 to 1.
@@ -91,19 +116,24 @@ class ModelSettings(Settings):
             values.extend(_normals(cloud.xyz[rows], None if cloud.normals is None else cloud.normals[rows]).T)
         if TIME[0] in self.input_channels:
             values.append(np.full(len(rows), 0 if present is None else _age(cloud, present), np.float32))
-        return values if rings is None else [*values, rings], rows
+        values += [] if rings is None else [rings]
+        return [*values, *(field_of(cloud, name)[rows] / scale for name, scale in self.field_scales.items())], rows
 
     def _rescaled(self, intensity: np.ndarray, scale: float | None) -> np.ndarray:
         if scale is not None:
             return intensity * (self.intensity_scale / scale)
-        strongest = np.abs(intensity).max(initial=0)
-        are_fractions = strongest <= 1 and self.intensity_scale >= 255 and (intensity % 1).any()
-        if are_fractions or strongest > INTENSITY_HEADROOM * self.intensity_scale:
+        sizes, scale = np.abs(intensity), self.file_intensity_scale or self.intensity_scale
+        are_fractions = sizes.max(initial=0) <= 1 and scale >= 255 and (intensity % 1).any()
+        # A scale that was found from data leaves out glints, so only a cloud that is mostly too strong shows another.
+        too_strong = np.count_nonzero(sizes > INTENSITY_HEADROOM * scale)
+        if are_fractions or too_strong > (len(sizes) / 2 if self.file_intensity_scale else 0):
             raise ValueError(
                 f"intensities run from {intensity.min():g} to {intensity.max():g}, but the model takes 0 to "
-                f"{self.intensity_scale:g}; check the file's columns, or give its intensity scale (such as 1 or 255)"
+                f"{scale:g}; check the file's columns, or give its intensity scale (such as 1 or 255)"
             )
-        return intensity
+        if self.file_intensity_scale is None:
+            return intensity
+        return np.clip(intensity / scale, -INTENSITY_HEADROOM, INTENSITY_HEADROOM) * self.intensity_scale
 
 
 def _age(cloud: Cloud, present: Cloud) -> float:
@@ -131,9 +161,15 @@ def _normals(xyz: np.ndarray, given: np.ndarray | None) -> np.ndarray:
 
 class ModelConfig(ModelSettings):
     format_version: int = FORMAT_VERSION
-    task: Literal["segment", "detect", "pretrain"] = "segment"
+    task: str = "segment"  # a key of `tasks.TASKS`
     classes: tuple[str, ...]
-    label_ids: tuple[Annotated[int, Field(gt=0, lt=2**16)], ...]  # what stands for each class in a result file
+    label_ids: tuple[Annotated[int, Field(ge=0, lt=2**16)], ...]  # what stands for each class in a result file
+
+    def own_data(self) -> OwnData:
+        """How to read own files for scoring: as in training, or else with the values that `predict` writes."""
+        values = self.classes if self.task == "detect" else self.label_ids
+        classes = {name: (value,) for name, value in zip(self.classes, values, strict=True)}
+        return self.data.model_copy(update={"classes": self.data.classes or classes})
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:

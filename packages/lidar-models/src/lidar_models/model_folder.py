@@ -12,21 +12,20 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from lidar_models.autoencoder import Autoencoder
-from lidar_models.detector import Detector
 from lidar_models.devices import pick_device
 from lidar_models.files.saving import atomic, refuse_existing
 from lidar_models.model import Model
 from lidar_models.model_config import FORMAT_VERSION, ModelConfig
-from lidar_models.segmenter import Ensemble, Segmenter
-from lidar_models.settings import apply_changes
+from lidar_models.segmenter import Ensemble
+from lidar_models.settings import apply_changes, look_up
+from lidar_models.tasks import TASKS
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 def assemble(config: ModelConfig, network: nn.Module | None = None) -> Model:
     """The model of the config's task."""
-    return {"segment": Segmenter, "detect": Detector, "pretrain": Autoencoder}[config.task](config, network)
+    return look_up(TASKS, config.task, "task").model(config, network)
 
 
 def save_model(model: Model, folder: str | PathLike, *, overwrite: bool = False) -> None:
@@ -58,12 +57,15 @@ def load_model(
         return members[0] if len(members) == 1 else Ensemble(members).eval()
     folder = Path(folder)
     model = assemble(read_config(folder, settings), network)
+    load_weights(model.network, read_weights(folder), folder / WEIGHTS)
+    return model.to(pick_device(device)).eval()
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
     try:
-        weights = safetensors.torch.load_file(folder / WEIGHTS)
+        return safetensors.torch.load_file(folder / WEIGHTS)
     except SafetensorError as error:
         raise ValueError(f"{folder / WEIGHTS}: the file is damaged ({error})") from None
-    load_weights(model.network, weights, folder / WEIGHTS)
-    return model.to(pick_device(device)).eval()
 
 
 def read_config(folder: Path, settings: Mapping[str, Any] | None = None) -> ModelConfig:

@@ -1,6 +1,6 @@
 """A segmentation network with all that it takes to run it on a cloud, and an ensemble of several."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lidar_models.cloud import Cloud
 from lidar_models.model import Model
+from lidar_models.tiles import Tile
 from lidar_models.transforms.channels import clipped
 
 
@@ -38,6 +39,13 @@ class Segmenter(Model):
         result.labels[rows], result.scores[rows] = labels.cpu().numpy(), scores.cpu().numpy()
         return result
 
+    def joined(self, results: Iterable[tuple[Tile, Segmentation]], points: int) -> Segmentation:
+        whole = Segmentation(np.full(points, -1), np.zeros(points, np.float32))
+        for tile, part in results:
+            rows = tile.rows[tile.inner]
+            whole.labels[rows], whole.scores[rows] = part.labels[tile.inner], part.scores[tile.inner]
+        return whole
+
     def cloud_logits(self, cloud: Cloud, past: Sequence[Cloud], tta: bool) -> tuple[Tensor, np.ndarray]:
         """The logits of the cloud's real returns, and which of its rows those are."""
         config, device = self.config, self.device
@@ -49,7 +57,7 @@ class Segmenter(Model):
         def run(points: Tensor) -> Tensor:
             return self(points.to(device)).float()
 
-        logits = config.tta.logits(run, points, config.input_channels, config.model) if tta else run(points)
+        logits = config.tta.logits(run, points, config.channels, config.model) if tta else run(points)
         return logits[: len(rows)], rows
 
 
@@ -61,8 +69,9 @@ class Ensemble(Segmenter):
             raise ValueError("only segmenters form an ensemble")
         if len({member.classes for member in members}) != 1:
             raise ValueError("an ensemble needs one or more models, all with the same classes")
-        past_frames = max(member.config.past_frames for member in members)
-        super().__init__(members[0].config.model_copy(update={"past_frames": past_frames}), nn.ModuleList(members))
+        needs: dict[str, Any] = {"past_frames": max(member.config.past_frames for member in members)}
+        needs["field_scales"] = {name: 1.0 for member in members for name in member.config.field_scales}
+        super().__init__(members[0].config.model_copy(update=needs), nn.ModuleList(members))
         self.members = list(members)
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:

@@ -35,7 +35,8 @@ class Settings(BaseModel):
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), list(choices), n=1)
-    return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(choices)}")
+    others = f"use {', '.join(choices)}" if choices else "there are none"
+    return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else others)
 
 
 def look_up(table: Mapping[str, Entry], name: str, kind: str) -> Entry:
@@ -45,15 +46,20 @@ def look_up(table: Mapping[str, Entry], name: str, kind: str) -> Entry:
 
 
 def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
-    """Merge in changes, which may be nested, dotted or both."""
-    if "epochs" in changes and "steps" not in changes:
-        values["steps"] = None  # or the recipe's steps would overrule the epochs that were asked for
+    """Merge in changes, whose keys may be dotted and whose values may be tables."""
+    if "epochs" in changes:  # or the recipe's steps would overrule the epochs that were asked for
+        values.update(steps=None, min_steps=0)
     for key, change in changes.items():
-        name, _, rest = key.partition(".")
-        change = {rest: change} if rest else change
+        for name in reversed(key.split(".")):
+            change = {name: change}
+        _merge(values, change)
+
+
+def _merge(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for name, change in changes.items():
         if isinstance(change, Mapping):
             if not isinstance(values.get(name), dict):
                 values[name] = {}
-            apply_changes(values[name], change)
+            _merge(values[name], change)
         else:
             values[name] = change

@@ -1,48 +1,83 @@
 """Starting a network from another run's weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from lidar_models.model import Model
+from lidar_models.model_config import ModelConfig
+from lidar_models.models import OwnNetwork
+
+Parts = list[tuple[nn.Module, nn.Module]]  # each module of PiMAE that moves, and the one that takes its weights
 
 
 def transfer_weights(source: Model, target: Model) -> list[str]:
-    """Copy what `TRANSFERS` names, or between like networks everything. Returns the names of the target's tensors.
+    """Copy what `FROM_PIMAE` names, or between like networks all that fits. Returns the target's names for them.
 
     If any weight that is meant to move does not fit, it raises and moves none.
     """
-    names = source.config.model.name, target.config.model.name
-    if names not in TRANSFERS and names[0] != names[1]:
+    name = target.config.model.name
+    if source.config.model.name != "pimae" or name not in FROM_PIMAE:
+        return take_weights(source.config, source.network.state_dict(), target)
+    if (heads := source.config.model.heads) != target.config.model.heads:  # type: ignore[attr-defined]  # no shape shows it
+        raise ValueError(f"the pre-trained layers have {heads} heads, and the {name}'s {target.config.model.heads}")  # type: ignore[attr-defined]
+    prefixes = {module: prefix for prefix, module in target.network.named_modules()}
+    offered, wanted = dict[str, Tensor](), dict[str, Tensor]()
+    for given, taking in FROM_PIMAE[name](source.network, target.network):
+        offered |= given.state_dict(prefix=f"{prefixes[taking]}.")
+        wanted |= taking.state_dict(prefix=f"{prefixes[taking]}.")
+    _refuse_misfits(offered, wanted, "pimae", name)
+    target.network.load_state_dict(offered, strict=False)
+    return list(wanted)
+
+
+def take_weights(config: ModelConfig, weights: Mapping[str, Tensor], target: Model) -> list[str]:
+    """For other classes, inputs or data, the layers that depend on those stay fresh. Most must still fit."""
+    own, names = target.config, (config.model.name, target.config.model.name)
+    if names[0] != names[1]:
         raise ValueError(f"a {names[1]} cannot start from a {names[0]}")
-    given, taking = TRANSFERS.get(names, _everything)(source, target)
-    offered, wanted = ({name: tuple(value.shape) for name, value in m.state_dict().items()} for m in (given, taking))
-    if wrong := [name for name in wanted | offered if wanted.get(name) != offered.get(name)]:
+    wanted = target.network.state_dict()
+    if (config.classes, config.channels, config.dataset, config.data) == (
+        own.classes,
+        own.channels,
+        own.dataset,
+        own.data,
+    ):
+        _refuse_misfits(weights, wanted, *names)
+    fresh = _misfits(weights, wanted)
+    if config.classes != own.classes and not isinstance(own.model, OwnNetwork):
+        with torch.random.fork_rng(devices=[]):  # as many classes may still be others
+            fresh += _misfits(own.model.network(own.channels, (*own.classes, "another")).state_dict(), wanted)
+    moved = [name for name in wanted if name not in fresh]
+    if sum(wanted[name].numel() for name in moved) < sum(value.numel() for value in wanted.values()) / 2:
+        _refuse_misfits(weights, wanted, *names)
+    target.network.load_state_dict({name: weights[name] for name in moved}, strict=False)
+    return moved
+
+
+def _misfits(offered: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[str]:
+    return [name for name in {**wanted, **offered} if _shape(offered, name) != _shape(wanted, name)]
+
+
+def _shape(weights: Mapping[str, Tensor], name: str) -> object:
+    return tuple(weights[name].shape) if name in weights else "absent"
+
+
+def _refuse_misfits(offered: Mapping[str, Tensor], wanted: Mapping[str, Tensor], source: str, target: str) -> None:
+    if wrong := _misfits(offered, wanted):
         raise ValueError(
-            f"{len(wrong)} weights of the {names[0]} do not fit the {names[1]}: {wrong[0]} is "
-            f"{offered.get(wrong[0], 'absent')} in the first and {wanted.get(wrong[0], 'absent')} in the second"
+            f"{len(wrong)} weights of the {source} do not fit the {target}: {wrong[0]} is "
+            f"{_shape(offered, wrong[0])} in the first and {_shape(wanted, wrong[0])} in the second"
         )
-    taking.load_state_dict(given.state_dict())
-    prefix = next(name for name, module in target.network.named_modules() if module is taking)
-    return [f"{prefix}.{name}".lstrip(".") for name in wanted]
 
 
-def _everything(source: Model, target: Model) -> tuple[nn.Module, nn.Module]:
-    if source.classes != target.classes:
-        raise ValueError(f"the run to start from has the classes {list(source.classes)}, not {list(target.classes)}")
-    return source.network, target.network
-
-
-def _point_layers(source: Any, target: Any) -> tuple[nn.Module, nn.Module]:
-    """PiMAE's point encoder and then its shared one."""
-    if source.config.model.modalities == "images":
+def _point_layers(pimae: Any, network: Any) -> Parts:
+    """The point encoder and then the shared one."""
+    if not pimae.has_points:
         raise ValueError("the run was pre-trained on images alone, so it has no point layers")
-    if (heads := source.config.model.heads) != target.config.model.heads:  # which no shape would show
-        raise ValueError(f"the pre-trained layers have {heads} heads, and the detector's {target.config.model.heads}")
-    return nn.Sequential(*source.network.point_encoder, *source.network.shared_encoder), target.network.encoder
+    return [(nn.Sequential(*pimae.point_encoder, *pimae.shared_encoder), network.encoder)]
 
 
-TRANSFERS: dict[tuple[str, str], Callable[[Any, Any], tuple[nn.Module, nn.Module]]] = {
-    ("pimae", "3detr"): _point_layers
-}
+FROM_PIMAE: dict[str, Callable[[Any, Any], Parts]] = {"3detr": _point_layers}

@@ -34,6 +34,6 @@ for name, command in COMMANDS.items():
 def main() -> None:
     try:
         app()
-    except (ValueError, OSError, ImportError) as error:
+    except (ValueError, OSError, ImportError, MemoryError) as error:
         # An error from a data-loading worker arrives with its traceback in front.
         sys.exit(f"error: {(str(error).strip() or repr(error)).splitlines()[-1]}")

@@ -1,7 +1,7 @@
 """The commands that draw."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,7 +16,10 @@ CloudFile = Annotated[Path, typer.Argument(help="A point cloud.")]
 def show(
     file: CloudFile,
     out: Picture = None,
-    labels: Annotated[Path | None, typer.Option(help="A SemanticKITTI .label file. By default the scan's own.")] = None,
+    labels: Annotated[Path | None, typer.Option(help="A file of labels. By default the scan's own.")] = None,
+    field: Annotated[
+        str | None, typer.Option(help="The field with labels. By default the prediction or label.")
+    ] = None,
     model: Annotated[Path | None, typer.Option(help="A run or model folder, to draw its prediction.")] = None,
     min_score: Annotated[float, typer.Option(help="Boxes that score less are not drawn.")] = 0.3,
     alone: Alone = False,
@@ -28,39 +31,18 @@ def show(
 
     With a pre-trained model, FILE is the colour image of an RGB-D frame, and the picture is its reconstruction.
     """
-    from lidar_models.boxes import Boxes
-    from lidar_models.files.clouds import read_cloud
+    out = _new_picture(out, file, overwrite)
+    if model is None:
+        from lidar_models.pictures.files import draw_file
 
-    out, loaded, result, classes = _new_picture(out, file, overwrite), None, None, None
-    if model is not None:
-        from lidar_models.model_folder import load_model
-
-        loaded = load_model(model, device=device)
-    if loaded is not None and loaded.config.task == "pretrain":
-        return _show_reconstruction(loaded, file, out)
-    cloud = read_cloud(file)
-    if loaded is not None:
-        from lidar_models.prediction import predict_file
-
-        result, classes = predict_file(loaded, file, intensity_scale=intensity_scale, alone=alone), loaded.classes
-    seen, objects = _scene(file) or (cloud, None)
-    if isinstance(result, Boxes) or (result is None and labels is None and objects is not None):
-        from lidar_models.pictures.boxes import draw_boxes
-
-        if labels is not None:
-            raise ValueError("--labels takes a label for each point, and the model is a detector")
-        found = None if result is None else result.scoring(min_score)
-        draw_boxes(seen, out, title=file.name, classes=classes or (), detections=found, labels=objects)
+        draw_file(file, out, label_file=labels, field=field)
     else:
-        from lidar_models.datasets.semantickitti import CLASSES, label_file, read_label_file
-        from lidar_models.pictures.clouds import draw_cloud
+        from lidar_models.model_folder import load_model
+        from lidar_models.tasks import TASKS, Options
 
-        classes, panels = classes or CLASSES, {} if result is None else {"prediction": result.labels}
-        if labels is not None and classes != CLASSES:
-            raise ValueError("--labels takes SemanticKITTI's classes, and the model has others")
-        if labels is not None or (classes == CLASSES and label_file(file).exists()):
-            panels["labels"] = read_label_file(labels or label_file(file), len(cloud))
-        draw_cloud(cloud, out, title=file.name, panels=panels, classes=classes)
+        loaded = load_model(model, device=device, settings={"data.label_field": field} if field else None)
+        options = Options(labels=labels, min_score=min_score, alone=alone, intensity_scale=intensity_scale)
+        TASKS[loaded.config.task].draw(loaded, file, out, options)
     print(f"Wrote {out}")
 
 
@@ -118,27 +100,19 @@ def show_prior(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw how classes are spread over inclination, azimuth and random areas, and print their entropies."""
-    from lidar_models.datasets import Benchmark, open_dataset
+    from lidar_models.datasets import open_dataset
     from lidar_models.metrics.prior import partition_priors
     from lidar_models.pictures.mixes import draw_priors
     from lidar_models.progress import track
 
     source, out = open_dataset(data, dataset), _new_picture(out, Path("prior"), overwrite)
-    if not isinstance(source, Benchmark) or not (scans := source.scans(split)):
+    if not hasattr(source, "scans") or not (scans := source.scans(split)):
         raise ValueError(f"{data} has no scans with point labels in the split {split!r}")
     priors = partition_priors(track(scans, "Counting"), len(source.classes), areas=areas, pitch_degrees=pitch)
     print(f"{'H(class)':26}{priors['random'].entropy:.3f}")
     for name, prior in priors.items():
         print(f"{f'H(class | {name})':26}{prior.conditional_entropy:.3f}")
     draw_priors(priors, out, classes=source.classes)
-    print(f"Wrote {out}")
-
-
-def _show_reconstruction(model: Any, file: Path, out: Path) -> None:
-    from lidar_models.datasets import RGBDFrames
-    from lidar_models.pictures.reconstruction import draw_reconstruction
-
-    draw_reconstruction(model, RGBDFrames.read(file), out, title=file.name)
     print(f"Wrote {out}")
 
 
@@ -149,14 +123,3 @@ def _new_picture(out: Path | None, file: Path, overwrite: bool) -> Path:
     if not overwrite:
         refuse_existing(out, "choose another --out, or pass --overwrite")
     return out
-
-
-def _scene(file: Path) -> Any:
-    """The cloud and any labelled boxes, as the data set around the file gives them, if there is one."""
-    from lidar_models.datasets import DATASETS, DetectionBenchmark
-
-    for layout in DATASETS.values():
-        if issubclass(layout, DetectionBenchmark) and (found := layout.locate(file)):
-            dataset, frame = found
-            return dataset.cloud(frame), dataset.objects(frame) if dataset.is_labelled(frame) else None
-    return None

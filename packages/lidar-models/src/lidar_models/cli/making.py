@@ -83,7 +83,7 @@ def train(
     changes: Changes = None,
     unlabelled: Annotated[Path | None, typer.Option(help="A folder of clouds without labels, for semi.method.")] = None,
     init: Annotated[
-        Path | None, typer.Option(help="A pre-trained run, or one of the same network, to start from.")
+        Path | None, typer.Option(help="A pre-trained run, or one of the same network with any classes, to start from.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last save in --out.")] = False,
     stop_after: Annotated[int | None, typer.Option(help="Save and stop at this step, to resume later.")] = None,

@@ -8,11 +8,11 @@ import typer
 
 Recipe = Annotated[str, typer.Argument(help="A name from `lidar-models list`, or a TOML or JSON file.")]
 Run = Annotated[Path, typer.Argument(help="A run or model folder.")]
-Data = Annotated[Path, typer.Option(help="The data set's folder.")]
+Data = Annotated[Path, typer.Option(help="A data set's folder, or one of your own files.")]
 NewRun = Annotated[Path, typer.Option(help="The folder to make.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default the best available.")]
-Split = Annotated[str, typer.Option(help="train, val, trainval or test.")]
+Split = Annotated[str, typer.Option(help="train, val, trainval or test; of your own files, also all.")]
 Tta = Annotated[bool, typer.Option("--tta", help="Vote over augmented copies: slower, a little better.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results that exist.")]

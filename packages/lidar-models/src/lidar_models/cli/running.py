@@ -40,11 +40,15 @@ def evaluate(
     from lidar_models import evaluation
     from lidar_models.files.saving import refuse_existing
     from lidar_models.model_folder import load_model
+    from lidar_models.ranks import launched_ranks
 
     if plot is not None:
         refuse_existing(plot, "choose another --plot")
-    model = load_model([run, *(others or ())], device=device, settings=parse_settings(changes))
-    scores = evaluation.evaluate(model, data, split=split, tta=tta, ious=ious or evaluation.IOUS)
+    with launched_ranks() as ranks:
+        model = load_model([run, *(others or ())], device=ranks.device(device), settings=parse_settings(changes))
+        scores = evaluation.evaluate(model, data, split=split, tta=tta, ious=ious or evaluation.IOUS, ranks=ranks)
+    if ranks.rank:
+        return
     print_scores(scores, as_json)
     if "calibration" in scores and (plot or os.access(run, os.W_OK)):
         from lidar_models.pictures.boxes import draw_calibration
@@ -64,18 +68,28 @@ def predict(
     changes: Changes = None,
     alone: Alone = False,
     intensity_scale: IntensityScale = None,
+    field: Annotated[
+        str | None, typer.Option(help="The field for the labels, even one that exists. By default a new one.")
+    ] = None,
+    label_files: Annotated[bool, typer.Option("--label-files", help="Write .label files for every format.")] = False,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
     """Label the points of clouds, or detect their objects."""
     from lidar_models.model_folder import load_model
     from lidar_models.prediction import predict_files
+    from lidar_models.ranks import launched_ranks
+    from lidar_models.tasks import TASKS
 
-    model = load_model([run, *(others or ())], device=device, settings=parse_settings(changes))
-    written, failures = predict_files(
-        model, inputs, out, tta=tta, intensity_scale=intensity_scale, alone=alone, overwrite=overwrite
-    )
-    print(f"Labelled {len(written)} of {len(written) + len(failures)} clouds in {out}")
+    with launched_ranks() as ranks:
+        model = load_model([run, *(others or ())], device=ranks.device(device), settings=parse_settings(changes))
+        written, failures = predict_files(
+            model, inputs, out, overwrite=overwrite, ranks=ranks, tta=tta, intensity_scale=intensity_scale,
+            alone=alone, field=field, label_files=label_files,
+        )  # fmt: skip
+    if ranks.rank:
+        return
+    print(f"Labelled {len(written)} of {len(written) + len(failures)} {TASKS[model.config.task].unit} in {out}")
     if failures:
         sys.exit("\n".join(f"error: {failure}" for failure in failures))
 

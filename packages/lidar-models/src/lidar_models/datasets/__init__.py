@@ -9,6 +9,8 @@ from lidar_models.datasets.base import Benchmark, Dataset, DetectionBenchmark, D
 from lidar_models.datasets.kitti import KITTI
 from lidar_models.datasets.nuscenes import NuScenesLidarseg
 from lidar_models.datasets.nuscenes_detection import NuScenesDetection
+from lidar_models.datasets.own import OwnData, OwnScans, OwnScenes
+from lidar_models.datasets.reading import NotThisLayoutError
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.s3dis import S3DIS
 from lidar_models.datasets.scannet import ScanNet
@@ -22,6 +24,7 @@ from lidar_models.settings import look_up
 __all__ = [
     "DATASETS",
     "KITTI",
+    "OWN_LAYOUTS",
     "S3DIS",
     "SUNRGBD",
     "Benchmark",
@@ -29,8 +32,12 @@ __all__ = [
     "Dataset",
     "DetectionBenchmark",
     "DetectionDataset",
+    "Layout",
     "NuScenesDetection",
     "NuScenesLidarseg",
+    "OwnData",
+    "OwnScans",
+    "OwnScenes",
     "RGBDFrames",
     "Scan",
     "ScanNet",
@@ -44,7 +51,7 @@ __all__ = [
     "task_of",
 ]
 
-DATASETS: dict[str, type[Layout] | type[RGBDFrames]] = {
+DATASETS: dict[str, type[Any]] = {
     "semantickitti": SemanticKITTI,
     "scribblekitti": ScribbleKITTI,
     "nuscenes-lidarseg": NuScenesLidarseg,
@@ -57,7 +64,10 @@ DATASETS: dict[str, type[Layout] | type[RGBDFrames]] = {
     "sunrgbd": SUNRGBD,
     "scannet-boxes": ScanNetDetection,
     "rgbd": RGBDFrames,
+    "own": OwnScans,
+    "own-boxes": OwnScenes,
 }
+OWN_LAYOUTS = {"segment": "own", "detect": "own-boxes"}  # by task
 
 
 def task_of(dataset: Any) -> str:
@@ -65,6 +75,24 @@ def task_of(dataset: Any) -> str:
     return "detect" if hasattr(dataset, "scenes") else "pretrain" if hasattr(dataset, "pairs") else "segment"
 
 
-def open_dataset(data: str | PathLike | Dataset | DetectionDataset, layout: str) -> Any:
-    """`data` itself, or if it is a folder, the data set that lies there in `layout`."""
-    return look_up(DATASETS, layout, "data set")(Path(data)) if isinstance(data, str | PathLike) else data
+def open_dataset(data: Any, layout: str, own: OwnData | None = None, split: str = "train") -> Any:
+    """`data` itself; or if it is a path, the data set that lies there in `layout`, or else the user's own files."""
+    if not isinstance(data, str | PathLike):
+        return data
+    kind, root = look_up(DATASETS, layout, "data set"), Path(data)
+    if kind in (OwnScans, OwnScenes):
+        return kind(root, own)
+    if task_of(kind) not in OWN_LAYOUTS:
+        return kind(root)
+    try:
+        dataset = kind(root)
+        splits = split if split.lower() != "all" else "val", "train", "val", "test"
+        if any(map(dataset.frames, splits)):
+            return dataset
+        mismatch = f"{root} has no scans in the layout of {layout}"
+    except NotThisLayoutError as error:
+        mismatch = str(error)
+    try:
+        return DATASETS[OWN_LAYOUTS[task_of(kind)]](root, own)
+    except (ValueError, FileNotFoundError) as error:
+        raise type(error)(f"{error} (read as your own files, since {mismatch})") from None

@@ -41,7 +41,8 @@ def frame_clip(dataset: Layout, frame: Any, past_frames: int) -> Clip:
 
 def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
     """A file as its data set gives it, if it lies in `layout`; or, for the sake of past frames, in any other."""
-    cloud = read_cloud(path)
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
     own = DATASETS.get(layout.lower())
     if past_frames:
         layouts = [
@@ -57,7 +58,7 @@ def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
             f"{path}: the model takes {past_frames} past frames, but the file lies in no data set's layout that gives "
             "them and their poses; to run on it alone, pass --no-past"
         )
-    return Clip(cloud)
+    return Clip(read_cloud(path))
 
 
 def _alone(item: tuple[Cloud, Any]) -> Clip:

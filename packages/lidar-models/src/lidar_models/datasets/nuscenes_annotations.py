@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lidar_models.datasets.nuscenes_index import cached_rows, read_table
-from lidar_models.datasets.reading import naming
+from lidar_models.files.errors import naming
 from lidar_models.files.nuscenes_results import ATTRIBUTES, BOX, CLASSES
 
 BICYCLE_RACK = -1

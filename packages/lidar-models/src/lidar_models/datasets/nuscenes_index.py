@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.datasets.reading import naming
 from lidar_models.files.cache import cached_arrays
+from lidar_models.files.errors import naming
 
 TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
 CACHED_FROM_BYTES = 2**26  # smaller tables are parsed in under a second

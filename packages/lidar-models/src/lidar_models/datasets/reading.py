@@ -1,42 +1,24 @@
 """Small steps that several data sets' readers share."""
 
-import importlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 
-def import_extra(module: str, extra: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ModuleNotFoundError(f'this needs {module}: pip install "lidar-models[{extra}]"') from None
+class NotThisLayoutError(FileNotFoundError):
+    pass
 
 
 def not_this_layout(root: Path, lacks: str) -> FileNotFoundError:
-    return FileNotFoundError(f"{root} has no {lacks}" if root.exists() else f"{root} does not exist")
+    return (
+        NotThisLayoutError(f"{root} has no {lacks}") if root.exists() else FileNotFoundError(f"{root} does not exist")
+    )
 
 
 def subfolders(folder: Path) -> list[Path]:
     """The visible ones by name; none if `folder` is absent."""
     return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
-
-
-@contextmanager
-def naming(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    """Turn what parsing a damaged file raises into a ValueError that names the file."""
-    caught: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError, *errors)
-    try:
-        yield
-    except FileNotFoundError:
-        raise
-    except KeyError as error:
-        raise ValueError(f"{path}: {error} is missing") from None
-    except caught as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
 def require_labels(files: Sequence[Path], split: str) -> None:

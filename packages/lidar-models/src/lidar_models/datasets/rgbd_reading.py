@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lidar_models.datasets.reading import naming
 from lidar_models.datasets.rgbd_files import RGBDFiles
 from lidar_models.datasets.sunrgbd import read_points
+from lidar_models.files.errors import naming
 from lidar_models.rgbd import RGBD
 
 TO_CAMERA = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # from right, forward, up to right, down, forward

@@ -8,9 +8,10 @@ import numpy as np
 
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.indoor import IndoorBenchmark, scene_folders
-from lidar_models.datasets.reading import check_length, decode_ids, naming, not_this_layout
+from lidar_models.datasets.reading import check_length, decode_ids, not_this_layout
 from lidar_models.datasets.scannet_scene import label_file, read_mesh, read_nyu40_ids
 from lidar_models.datasets.scannet_splits import VAL_SCENES
+from lidar_models.files.errors import naming
 from lidar_models.files.saving import atomic
 from lidar_models.settings import look_up
 

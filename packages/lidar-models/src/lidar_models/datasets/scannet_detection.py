@@ -9,12 +9,13 @@ import numpy as np
 
 from lidar_models.boxes import Boxes
 from lidar_models.cloud import Cloud
-from lidar_models.datasets.reading import check_length, naming, not_this_layout, subfolders
+from lidar_models.datasets.reading import check_length, not_this_layout, subfolders
 from lidar_models.datasets.scannet import NYU40_IDS
 from lidar_models.datasets.scannet_scene import CATEGORY_TABLE, read_categories, read_mesh, read_objects
 from lidar_models.datasets.scannet_splits import VAL_SCENES
 from lidar_models.datasets.sunrgbd import SPLIT_PARTS, IndoorDetection, read_rows
 from lidar_models.files.clouds import read_cloud
+from lidar_models.files.errors import naming
 from lidar_models.settings import look_up
 
 PREPARED = "scannet_train_detection_data"

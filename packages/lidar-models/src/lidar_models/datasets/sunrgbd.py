@@ -10,8 +10,10 @@ import numpy as np
 from lidar_models.boxes import Boxes, Scene
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import DetectionBenchmark
-from lidar_models.datasets.reading import naming, not_this_layout, require_labels
-from lidar_models.files.clouds import colored_cloud, read_cloud
+from lidar_models.datasets.reading import not_this_layout, require_labels
+from lidar_models.files.clouds import read_cloud
+from lidar_models.files.clouds.arrays import colored_cloud
+from lidar_models.files.errors import naming
 from lidar_models.settings import look_up
 
 CLASSES = ("bed", "table", "sofa", "chair", "toilet", "desk", "dresser", "night_stand", "bookshelf", "bathtub")

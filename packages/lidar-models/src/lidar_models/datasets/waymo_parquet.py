@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lidar_models.datasets.reading import import_extra, naming
+from lidar_models.files.errors import import_extra, naming
 
 TOP = 1  # the one LiDAR that has labels and a pose for each pixel
 RETURNS = ("range_image_return1", "range_image_return2")

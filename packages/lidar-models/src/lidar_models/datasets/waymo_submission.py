@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from lidar_models.datasets.reading import import_extra, naming
 from lidar_models.datasets.waymo_parquet import TOP
+from lidar_models.files.errors import import_extra, naming
 from lidar_models.files.saving import atomic
 from lidar_models.settings import Settings
 

@@ -1,9 +1,11 @@
-"""SemanticKITTI's `.label` files: a uint32 for each point, with the class's id in the low 16 bits."""
+"""Files of labels. SemanticKITTI's `.label` has a uint32 for each point, with the class's id in the low 16 bits."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+
+from lidar_models.files.errors import naming
 
 _UNKNOWN = -2
 
@@ -25,6 +27,27 @@ def read_labels(path: Path, ids: Sequence[Sequence[int]], ignored: Sequence[int]
     return labels
 
 
+def read_stored_labels(path: Path) -> np.ndarray:
+    """The values (N,) of a `.label` file, a `.npy` file, or text with a number or a word on each line."""
+    with naming(path, EOFError):
+        if path.suffix.lower() == ".label":
+            if path.stat().st_size % 4:
+                raise ValueError("it is not a whole number of 32-bit labels; the file may be cut off")
+            return np.fromfile(path, "<u4") & 0xFFFF
+        if path.suffix.lower() == ".npy":
+            return np.array(np.lib.format.open_memmap(path, mode="r")).ravel()
+        words = np.array([word for line in path.read_text(encoding="utf-8-sig").splitlines() if (word := line.strip())])
+    try:
+        return words.astype(np.float64)
+    except ValueError:
+        return words
+
+
+def no_label_id(ids: Sequence[int]) -> int:
+    """What stands for -1 where there are no negative numbers."""
+    return next(number for number in (0, 255, 2**16 - 1) if number not in ids)
+
+
 def encode_labels(labels: np.ndarray, ids: Sequence[int]) -> bytes:
-    """A file's content, with class c as `ids[c]` and -1 as 0."""
-    return np.array([*ids, 0], "<u4")[labels].tobytes()
+    """A `.label` file's content, with class c as `ids[c]`."""
+    return np.array([*ids, no_label_id(ids)], "<u4")[labels].tobytes()

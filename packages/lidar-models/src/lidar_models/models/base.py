@@ -1,11 +1,12 @@
 """The settings that a network is built from."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
 
+from lidar_models.data_profile import Profile
 from lidar_models.models.voxels import nearest_cells
 from lidar_models.settings import Settings
 
@@ -14,9 +15,15 @@ class Architecture(Settings):
     name: str  # its key in `ARCHITECTURES`
     task: ClassVar[str | None] = "segment"  # or "detect" or "pretrain"; None for any
     summary: ClassVar[tuple[str, ...]] = ()  # the settings that tell its recipes apart
+    needs_sensor: ClassVar[bool] = False  # whether it projects points from the origin, so that it cannot take tiles
+    channels_taken: ClassVar[tuple[str, ...] | None] = None  # which of a user's data it gets by default; None is all
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         raise NotImplementedError
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        """The settings that a user's own data calls for."""
+        return {}
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
         """`build`, for networks that need the names."""

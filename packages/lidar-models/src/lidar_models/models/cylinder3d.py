@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import linkconv
+from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d
 
@@ -137,3 +138,8 @@ class Cylinder3D(Architecture):
         if self.heights[0] == self.heights[1]:
             raise ValueError("heights must be the lowest z and the highest, which differ")
         return CylinderSegmenter(self, in_channels, classes)
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        x, y, z = data.xyz.T
+        radius = data.span((x**2 + y**2) ** 0.5, 0.98)[1] if tile_size is None else 0.75 * tile_size
+        return {"radius": radius, "heights": data.span(z)}

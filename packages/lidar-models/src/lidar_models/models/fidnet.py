@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
+from lidar_models.models.voxels import with_intensity
 from rangeview import project, uniform_beams
 
 INPUT_SCALES = (50.0, 50.0, 3.0, 1.0, 80.0)  # of x, y, z, intensity and range
@@ -53,13 +55,14 @@ class FIDNetwork(nn.Module):
 class RangeSegmenter(nn.Module):
     """Projects each cloud, runs `network` on the images, and gives each point its pixel's logits."""
 
-    def __init__(self, network: nn.Module, settings: "FIDNet", has_rings: bool) -> None:
+    def __init__(self, network: nn.Module, settings: "FIDNet", channels: Sequence[str]) -> None:
         super().__init__()
-        self.network, self.settings, self.has_rings = network, settings, has_rings
+        self.network, self.settings = network, settings
+        self.has_intensity, self.has_rings = "intensity" in channels, "ring" in channels
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
         settings, (down, up) = self.settings, self.settings.pitch_degrees
-        lasers, rows = None, settings.height
+        points, lasers, rows = with_intensity(points, self.has_intensity), None, settings.height
         if self.has_rings:
             rings = points[:, -1].long()
             if (rings >= rows).any():
@@ -81,6 +84,8 @@ class RangeSegmenter(nn.Module):
 
 class FIDNet(Architecture):
     summary = ("height", "width", "channels", "blocks")
+    needs_sensor = True
+    channels_taken = "x", "y", "z", "intensity"
     name: str = "fidnet"
     height: PositiveInt = 64
     width: PositiveInt = 2048
@@ -92,10 +97,13 @@ class FIDNet(Architecture):
     back_to_points: Literal["pixel", "vote"] = "pixel"
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
-        if [name for name in channels if name != "ring"] != ["x", "y", "z", "intensity"]:
+        if [name for name in channels if name not in ("intensity", "ring")] != ["x", "y", "z"]:
             raise ValueError("FIDNet's input_channels are x, y, z and intensity, and for rows by laser also ring")
         network = FIDNetwork(self, len(classes)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return RangeSegmenter(network, self, "ring" in channels)
+        return RangeSegmenter(network, self, channels)
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        return {"pitch_degrees": data.pitch_degrees, "height": min(self.height, len(data.beams))}
 
 
 def _normed(in_channels: int, channels: int, size: int, stride: int = 1, bias: bool = False) -> nn.Sequential:

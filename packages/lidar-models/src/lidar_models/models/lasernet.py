@@ -10,8 +10,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import rangeview
+from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.detection import BoxBatch
+from lidar_models.models.voxels import with_intensity
 from lidar_models.settings import look_up
 
 Size = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
@@ -23,18 +25,21 @@ SIZES: dict[str, Size] = {
     "cyclist": (1.8, 0.6, 1.75), "bike": (1.8, 0.6, 1.75), "bicycle": (1.7, 0.6, 1.3), "motorcycle": (2.1, 0.8, 1.5),
     "barrier": (0.5, 2.5, 1.0), "traffic_cone": (0.4, 0.4, 1.1),
 }  # fmt: skip
+MAX_FITTED_WIDTH = 2048
 OTHER_SIZE = (2.0, 1.0, 1.5)
 LARGEST_BEAM_GAP = 2.5  # degrees between most points and the beam of their ring
 
 
 class LaserNetNetwork(nn.Module):
-    """Takes x, y, z, intensity and, if `has_rings`, each point's ring among the sensor's `beams` in the last column."""
+    """Takes x, y, z and, if they are among `channels`, intensity and each point's ring among the sensor's `beams`."""
 
-    def __init__(self, lasernet: rangeview.LaserNet, beams: Sequence[float], has_rings: bool) -> None:
+    def __init__(self, lasernet: rangeview.LaserNet, beams: Sequence[float], channels: Sequence[str]) -> None:
         super().__init__()
-        self.lasernet, self.beams, self.has_rings = lasernet, beams, has_rings
+        self.lasernet, self.beams = lasernet, beams
+        self.has_intensity, self.has_rings = "intensity" in channels, "ring" in channels
 
     def forward(self, points: Tensor, batch: Tensor) -> rangeview.LaserNetOutput:
+        points = with_intensity(points, self.has_intensity)
         rings, beams, rows = points[:, -1].long(), len(self.beams), len(self.lasernet.beams)
         lasers = torch.where(rings >= 0, beams - 1 - rings, -1) if self.has_rings else torch.full_like(rings, -1)
         if rows < beams:  # the points below the image become no returns
@@ -57,6 +62,8 @@ class LaserNet(Architecture):
 
     task = "detect"
     summary = ("channels", "blocks", "sensor", "width", "box_loss")
+    needs_sensor = True
+    channels_taken = "x", "y", "z", "intensity"
     name: str = "lasernet"
     channels: tuple[PositiveInt, ...] = (64, 64, 128)
     blocks: PositiveInt = 7
@@ -85,7 +92,7 @@ class LaserNet(Architecture):
     max_boxes: PositiveInt = 200
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
-        if [name for name in channels if name != "ring"] != ["x", "y", "z", "intensity"]:
+        if [name for name in channels if name not in ("intensity", "ring")] != ["x", "y", "z"]:
             raise ValueError("LaserNet's input_channels are x, y, z and intensity, and for rows by laser also ring")
 
         def by_class(table: dict[str, Any], default: Any) -> list[Any]:
@@ -95,7 +102,15 @@ class LaserNet(Architecture):
         options = self.model_dump(exclude={"name", "top_beams"})
         options["sensor"] = self.beams[: self.top_beams]
         options |= {"components": by_class(self.components, 1), "sizes": by_class(self.sizes, OTHER_SIZE)}
-        return LaserNetNetwork(rangeview.LaserNet(len(classes), **options), self.beams, "ring" in channels)
+        return LaserNetNetwork(rangeview.LaserNet(len(classes), **options), self.beams, channels)
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        """Columns keep their angular width."""
+        (low, high), (own_low, own_high) = data.azimuth_degrees, self.azimuth_degrees
+        width = min(32 * math.ceil(self.width * (high - low) / (own_high - own_low) / 32), MAX_FITTED_WIDTH)
+        reach = max(data.span(np.linalg.norm(xyz[:, :3], axis=1))[1] for xyz in data.places)
+        view = {"sensor": data.beams, "top_beams": None, "azimuth_degrees": (low, high), "width": width}
+        return view | {"max_range": reach, "sizes": data.sizes}
 
     def rings(self, xyz: np.ndarray, stored: np.ndarray | None) -> np.ndarray:
         if stored is not None:

@@ -1,14 +1,15 @@
 """LinK's segmenters (Lu et al., CVPR 2023) and their MinkUNet baseline. Every level has the same width."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveFloat, PositiveInt
 from torch import nn
 
 import linkconv
+from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
-from lidar_models.models.voxels import VoxelSegmenter
+from lidar_models.models.voxels import VoxelSegmenter, fitted_voxels
 from linkconv import BatchNorm, LinKStage, Pointwise, ResidualBlock, SparseTensor, SubmanifoldConv3d
 
 STRIDES = (2, 4, 8, 16)  # of the four stages, in input cells
@@ -90,6 +91,9 @@ class MinkUNet(Architecture):
     def build(self, in_channels: int, classes: int) -> nn.Module:
         encoder = Encoder(in_channels, self.channels, [self.stage(stride) for stride in STRIDES])
         return VoxelSegmenter(nn.Sequential(encoder, self.head(classes)), self.voxel_size, self.input_gains or ())
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        return fitted_voxels(self, data, channels)
 
     def stage(self, stride: int) -> nn.Module:
         return residual_pair(self.channels, self.channels)

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
-from lidar_models.models.voxels import VoxelSegmenter, floor_cells
+from lidar_models.models.voxels import VoxelSegmenter, fitted_voxels, floor_cells
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d
 from serialize_pc.nn import Level, SerializedAttention, SerializedPooling, SerializedUnpooling
 
@@ -159,6 +160,11 @@ class PTv3(Architecture):
             raise ValueError("without xyz_features, the network needs an input channel besides x, y and z")
         backbone = PointTransformerV3(self, in_channels, classes)
         return VoxelSegmenter(backbone, self.voxel_size, self.input_gains or (), cells=floor_cells)
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        return fitted_voxels(self, data, channels) | (
+            {} if self.xyz_features or channels[3:] else {"xyz_features": True}
+        )
 
     def stages(self, side: Literal["encoder", "decoder"]) -> list[Stage]:
         """Drop path rises towards the coarsest level: along the encoder, and against the decoder's running order."""

@@ -1,11 +1,13 @@
 """Turns a network on voxels into a segmenter of points."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lidar_models.data_profile import Profile
 from linkconv import voxelize_cells
 
 
@@ -24,6 +26,25 @@ def _in_cells(xyz: Tensor, voxel_size: float) -> Tensor:
     if not xyz.sum().isfinite():
         raise ValueError("some points have NaN or infinite coordinates; drop those rows, or use predict")
     return xyz / xyz.new_full((), voxel_size)  # a GPU would multiply by a plain number's reciprocal
+
+
+def fitted_gains(gains: Sequence[float] | None, data: Profile, channels: Sequence[str]) -> tuple[float, ...] | None:
+    """For x, y, z and the next channel. In a tile, x and y say nothing of what a point is."""
+    x, y, z, fourth = (*(gains or ()), 1.0, 1.0, 1.0, 1.0)[:4]
+    fitted = *((0.0, 0.0) if data.survey else (x, y)), z, fourth if "intensity" in channels else 1.0
+    return fitted if gains or data.survey else None
+
+
+def fitted_voxels(settings: Any, data: Profile, channels: Sequence[str]) -> dict[str, Any]:
+    """Voxels finer than a survey's spacing would have no neighbours."""
+    changes: dict[str, Any] = {"input_gains": fitted_gains(settings.input_gains, data, channels)}
+    changes["voxel_size"] = max(settings.voxel_size, data.spacing) if data.survey else settings.voxel_size
+    return {name: value for name, value in changes.items() if value != getattr(settings, name)}
+
+
+def with_intensity(points: Tensor, has_intensity: bool) -> Tensor:
+    """Rows whose fourth column is the intensity, or 0."""
+    return points if has_intensity else torch.cat([F.pad(points[:, :3], (0, 1)), points[:, 3:]], dim=1)
 
 
 class VoxelSegmenter(nn.Module):

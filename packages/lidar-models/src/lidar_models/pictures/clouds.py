@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 
 from lidar_models.cloud import Cloud
 from lidar_models.pictures.figures import saved_figure
+from lidar_models.tiles import lies_far
 
 MAX_POINTS = 400_000  # more are thinned evenly
 UNLABELLED = "#c8c8c8"
@@ -23,12 +24,15 @@ COLOURS = {
 def draw_cloud(
     cloud: Cloud, out: Path, *, title: str, panels: Mapping[str, np.ndarray], classes: Sequence[str]
 ) -> None:
-    """Draw the cloud from above and as the sensor saw it, once for each titled set of labels; with none, by height."""
-    rows = np.flatnonzero(cloud.returns())
+    """Draw the cloud from above and as the sensor saw it, once for each titled set of labels; with none, by height.
+
+    A survey has no sensor, so it is seen from the south.
+    """
+    rows, survey = np.flatnonzero(cloud.returns()), lies_far(cloud)
     rows = rows[:: len(rows) // MAX_POINTS + 1]
     x, y, z = cloud.xyz[rows].astype(np.float64).T
-    distance = np.hypot(x, y)
-    azimuth, elevation = np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, distance))
+    distance = y if survey else np.hypot(x, y)
+    across, up = (x, z) if survey else (np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, distance)))
     low_first, far_first, palette = np.argsort(z), np.argsort(-distance), _palette(classes)
     shades = {name: palette[labels[rows]] for name, labels in panels.items()} or {"height": _height_colours(z)}
 
@@ -44,9 +48,12 @@ def draw_cloud(
                     1 + np.percentile(np.hypot(x - np.median(x), y - np.median(y)), 97),
                 )
                 above.set(xlim=(centre[0] - reach, centre[0] + reach), ylim=(centre[1] - reach, centre[1] + reach))
-            around.scatter(azimuth[far_first], elevation[far_first], c=colours[far_first], s=2.5, linewidths=0)
-            around.set(title=f"{name}, from the sensor", xlim=(180, -180), ylabel="elevation (°)")
-        around.set_xlabel("azimuth (°)")
+            around.scatter(across[far_first], up[far_first], c=colours[far_first], s=2.5, linewidths=0)
+            if survey:
+                around.set(title=f"{name}, from the south", ylabel="z (m)")
+            else:
+                around.set(title=f"{name}, from the sensor", xlim=(180, -180), ylabel="elevation (°)")
+        around.set_xlabel("x (m)" if survey else "azimuth (°)")
         if panels:
             shown = np.unique(np.concatenate([labels[rows] for labels in panels.values()]))
             keys = [Patch(color=palette[label]) for label in shown]

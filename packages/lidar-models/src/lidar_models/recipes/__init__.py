@@ -27,21 +27,25 @@ RECIPES = (
 )
 
 
-def load_recipe(recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | None = None) -> Recipe:
+def load_recipe(
+    recipe: str | PathLike | Recipe, settings: Mapping[str, Any] | None = None, *,
+    defaults: Mapping[str, Any] | None = None,
+) -> Recipe:  # fmt: skip
     """A named recipe, or one from a TOML or JSON file, with `settings` such as `{"model.channels": 32}` on top.
 
-    A file holds a whole recipe, or `base = "a recipe's name"` and what differs from it.
+    A file holds a whole recipe, or `base = "a recipe's name"` and what differs from it. `defaults` change the named
+    recipe, but give way to the file and to `settings`.
     """
-    settings, source = dict(settings or {}), "the recipe" if isinstance(recipe, Recipe) else str(recipe)
+    stored, source = {}, "the recipe" if isinstance(recipe, Recipe) else str(recipe)
     if isinstance(recipe, Recipe):
         values = recipe.model_dump()
     elif Path(recipe).suffix.lower() in (".toml", ".json"):
         stored = _read_file(Path(recipe))
         values = look_up(RECIPES, str(stored.pop("base")), "recipe").model_dump() if "base" in stored else {}
-        apply_changes(values, stored)
     else:
         values = look_up(RECIPES, str(recipe), "recipe").model_dump()
-    apply_changes(values, settings)
+    for changes in defaults, stored, settings:
+        apply_changes(values, changes or {})
     return Recipe.parse(values, source)
 
 

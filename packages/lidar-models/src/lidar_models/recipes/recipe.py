@@ -1,11 +1,11 @@
 """A recipe: a network, a data set and how to train one on the other."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from lidar_models.datasets import DATASETS, Benchmark, task_of
+from lidar_models.datasets import DATASETS, OWN_LAYOUTS, Benchmark, task_of
 from lidar_models.model_config import ModelConfig, ModelSettings
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.semi import SemiSupervision
@@ -37,6 +37,7 @@ class Recipe(ModelSettings):
     optimizer: Optimizer = Optimizer()
     epochs: PositiveInt = 25
     steps: PositiveInt | None = None  # if given, it takes the place of `epochs`
+    min_steps: NonNegativeInt = 0  # that `epochs` come to, so that a small set is not left half learned
     batch_size: PositiveInt = 8  # scans in one optimiser step, over all devices
     scans_per_pass: PositiveInt = 2  # the most that a device takes at once; gradients add up over passes
     precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
@@ -79,12 +80,13 @@ class Recipe(ModelSettings):
             raise ValueError("supervised training has no use for unlabelled scans; set semi.method, say to lasermix")
         return self
 
-    def config(self, classes: Sequence[str] | None = None) -> ModelConfig:
-        """For the data set's classes, or for others, which result files then number from 1."""
-        layout = look_up(DATASETS, self.dataset, "data set")
-        names = tuple(self.classes or layout.classes if classes is None else classes)
-        official = names == layout.classes and issubclass(layout, Benchmark)
-        ids = layout.label_ids if official else range(1, len(names) + 1)  # type: ignore[union-attr]
+    def config(self, classes: Sequence[str] | None = None, ids: Sequence[int] | None = None) -> ModelConfig:
+        """For the data set's classes, or for others, which result files number by `ids` or from 1."""
+        layout: Any = look_up(DATASETS, self.dataset, "data set")
+        official = tuple(self.data.classes) if self.dataset in OWN_LAYOUTS.values() else layout.classes
+        names = tuple(self.classes or official if classes is None else classes)
+        if ids is None:
+            ids = layout.label_ids if names == official and issubclass(layout, Benchmark) else range(1, len(names) + 1)
         shared = {name: getattr(self, name) for name in ModelSettings.model_fields}
         return ModelConfig.parse(
             {**shared, "task": self.task, "classes": names, "label_ids": ids}, "the model's settings"

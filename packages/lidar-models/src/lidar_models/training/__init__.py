@@ -1,9 +1,9 @@
 """Training, on Lightning."""
 
-import copy
 import json
 import logging
 import os
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,33 +13,32 @@ from typing import Any
 
 import lightning
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
-from lidar_models.datasets import Dataset, DetectionDataset, open_dataset, task_of
+from lidar_models.datasets import Dataset, DetectionDataset
 from lidar_models.devices import available_devices, pick_device
-from lidar_models.evaluation import check_classes
 from lidar_models.files.saving import atomic, refuse_existing
 from lidar_models.model import Model
-from lidar_models.model_config import ModelSettings
-from lidar_models.model_folder import assemble, load_model, read_config
-from lidar_models.models import OwnNetwork
+from lidar_models.model_folder import load_model
 from lidar_models.progress import console
+from lidar_models.ranks import launcher, machines
 from lidar_models.recipes import Recipe, load_recipe
 from lidar_models.training.batches import passes_per_step
-from lidar_models.training.detection import DetectionTask
-from lidar_models.training.pretraining import PretrainingTask
+from lidar_models.training.detection import DetectionLearner
+from lidar_models.training.learner import Learner
+from lidar_models.training.planning import make_plan, start_from
+from lidar_models.training.pretraining import PretrainingLearner
 from lidar_models.training.run_folder import CHECKPOINT, RECIPE, AtomicCheckpoints, RunFolder
-from lidar_models.training.segmentation import SegmentationTask
-from lidar_models.training.semi import SemiSupervisedTask
-from lidar_models.transfer import transfer_weights
+from lidar_models.training.segmentation import SegmentationLearner
+from lidar_models.training.semi import SemiSupervisedLearner
 
-MODULE_RECIPES = {
-    "segment": "link-semantickitti-small",
-    "detect": "link-centerpoint-kitti-small",
-    "pretrain": "pimae-rgbd-small",
+LEARNERS: dict[str, type[Learner]] = {
+    "segment": SegmentationLearner,
+    "detect": DetectionLearner,
+    "pretrain": PretrainingLearner,
 }
-OWN_MODULES = {"detect": "a DetectionNetwork, with `loss` and `decode`", "pretrain": "one from create_model"}
 
 
 def train(
@@ -60,81 +59,55 @@ def train(
     Args:
         model: a recipe or its name or file; a model from `create_model` or `load_model`; or any module whose
             `forward(points, batch)` returns logits (N, classes), or that is a `DetectionNetwork`.
-        data: a folder in the recipe's layout, or a `Dataset` or `DetectionDataset`.
-        recipe: how to train a module; by default its data's entry in `MODULE_RECIPES`, and for a folder a segmenter's.
+        data: a folder in the recipe's layout or of your own files, or a `Dataset` or `DetectionDataset`.
+        recipe: how to train a module; by default its task's entry in `MODULE_RECIPES`.
         settings: changes to the recipe, such as `{"optimizer.learning_rate": 0.1}`.
         resume: go on from the last save in `out`.
         stop_after: save and stop at this step, to resume later.
         devices: how many GPUs, or CPU processes, share each step. The others rerun the calling script.
+            Under torchrun or SLURM, the launcher decides.
         workers: processes that read data; by default none on the CPU, and up to 8 for each GPU.
     """
-    out, target = Path(out), pick_device(device)
-    plan = _plan(model, data, recipe, settings)
-    dataset = open_dataset(data, plan.dataset)
-
-    torch.manual_seed(plan.seed)
-    if not isinstance(model, Model):
-        model = assemble(plan.config(plan.classes or dataset.classes), model if isinstance(model, nn.Module) else None)
-    check_classes(model, dataset)
-    if plan.init is not None and not (resume and (out / CHECKPOINT).exists()):
-        source = load_model(plan.init, device="cpu", network=_own_network(model, plan.init))
-        console.print(f"Took {len(transfer_weights(source, model))} tensors from {plan.init}")
-    if workers is None:
-        workers = 0 if target.type == "cpu" else min(8, (os.cpu_count() or 1) // max(devices, 1))
-    segmentation = SegmentationTask if plan.semi.method == "supervised" else SemiSupervisedTask
-    task = {"segment": segmentation, "detect": DetectionTask, "pretrain": PretrainingTask}[plan.task](
-        model.train(), plan, dataset, workers
-    )
-    if not task.clips:
-        raise ValueError(f"{data} has no scans in the split {plan.train_split!r}")
-
-    with _quiet_lightning():
-        trainer = _trainer(plan, out, target, devices, stop_after)
+    out, target, cluster = Path(out), pick_device(device), launcher()
+    plan, dataset, model, notes = make_plan(model, data, recipe, settings or {})
+    saved = out / CHECKPOINT if resume and (out / CHECKPOINT).exists() else None
+    if plan.init is not None and saved is None:
+        notes.append(start_from(plan.init, model))
+    with _quiet_lightning(), tempfile.TemporaryDirectory(prefix="lidar-models-") as scratch:
+        trainer = _trainer(plan, out, target, devices, cluster, stop_after)
+        if workers is None:
+            workers = 0 if target.type == "cpu" else min(8, (os.cpu_count() or 1) // trainer.num_devices)
+        kind = LEARNERS[plan.task] if plan.semi.method == "supervised" else SemiSupervisedLearner
+        learner = kind(model.train(), plan, dataset, workers)
+        if not learner.clips:
+            raise ValueError(f"{data} has no scans in the split {plan.train_split!r}")
         if trainer.is_global_zero:
-            _open_run(out, plan, task.records(), resume)
-        task.prepare()
-        trainer.fit_loop.epoch_loop.max_steps = min(task.steps, stop_after or task.steps)
+            for note in notes:
+                console.print(note)
+            _open_run(out, plan, learner.records(), resume)
+        learner.prepare(Path(scratch))
+        trainer.fit_loop.epoch_loop.max_steps = min(learner.steps, stop_after or learner.steps)
         if trainer.is_global_zero:
             size = sum(value.numel() for value in model.parameters())
             console.print(
                 f"Training {plan.model.name} ({size:,} parameters, {len(model.classes)} classes) on {target}: "
-                f"{task.steps} steps of {plan.batch_size}, from {task.describe_data()}; "
-                f"{len(task.val_clips)} to validate on"
+                f"{learner.steps} steps of {plan.batch_size}, from {learner.describe_data()}; "
+                f"{len(learner.val_clips)} to validate on"
             )
-        saved = out / CHECKPOINT if resume and (out / CHECKPOINT).exists() else None
-        trainer.fit(task, ckpt_path=saved, weights_only=True)
+        trainer.fit(learner, ckpt_path=saved, weights_only=True)
     return load_model(out, device=trainer.strategy.root_device, network=model.network)
 
 
-def _plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any] | None) -> Recipe:
-    if not isinstance(model, nn.Module):
-        if recipe is not None:
-            raise ValueError("`recipe` goes with a module; with a recipe as the model, leave it out")
-        return load_recipe(model, settings)
-    if any(key.partition(".")[0] == "model" for key in settings or ()):
-        raise ValueError("the model is already built, so `settings` cannot change it; give them to create_model")
-    task = model.config.task if isinstance(model, Model) else task_of(data)
-    plan = load_recipe(MODULE_RECIPES[task] if recipe is None else recipe, settings)
-    if isinstance(model, Model) and plan.task != task:
-        raise ValueError(f"the model's task is to {task}, but the recipe's is to {plan.task}")
-    if isinstance(model, Model):
-        return plan.model_copy(
-            update={name: value for name, value in model.config if name in ModelSettings.model_fields}
-        )
-    if plan.task == "pretrain" or (plan.task == "detect" and not (hasattr(model, "loss") and hasattr(model, "decode"))):
-        raise ValueError(f"a module to {plan.task} with must be " + OWN_MODULES[plan.task])
-    return plan.model_copy(update={"model": OwnNetwork(class_name=type(model).__name__)})
-
-
-def _own_network(model: Model, run: str) -> nn.Module | None:
-    """A run of a user's module holds no code, so its weights go into a copy of this one."""
-    return copy.deepcopy(model.network) if isinstance(read_config(Path(run)).model, OwnNetwork) else None
-
-
 def _trainer(
-    recipe: Recipe, out: Path, device: torch.device, devices: int, stop_after: int | None
+    recipe: Recipe, out: Path, device: torch.device, devices: int, cluster: Any, stop_after: int | None
 ) -> lightning.Trainer:
-    first = device.index or 0
+    first, nodes = device.index or 0, 1 if cluster is None else machines(cluster)
+    if cluster is not None:
+        if devices not in (1, cluster.world_size() // nodes):
+            raise ValueError(
+                f"the launcher started {cluster.world_size() // nodes} processes here; leave out --devices"
+            )
+        devices = cluster.world_size() // nodes
     if devices < 1 or (
         devices > 1 and device.type != "cpu" and f"cuda:{first + devices - 1}" not in available_devices()
     ):
@@ -144,14 +117,15 @@ def _trainer(
     return lightning.Trainer(
         accelerator=device.type,
         devices=list(range(first, first + devices)) if device.type == "cuda" else devices,
-        strategy="ddp" if devices > 1 else "auto",
+        strategy="ddp" if devices * nodes > 1 else "auto",
+        num_nodes=nodes,
         precision=recipe.precision,
         max_epochs=-1,
         gradient_clip_val=recipe.optimizer.max_gradient_norm,
-        sync_batchnorm=recipe.sync_batch_norm and device.type == "cuda" and devices > 1,
-        accumulate_grad_batches=passes_per_step(recipe, devices),
+        sync_batchnorm=recipe.sync_batch_norm and device.type == "cuda" and devices * nodes > 1,
+        accumulate_grad_batches=passes_per_step(recipe, devices * nodes),
         callbacks=[RunFolder(out)],
-        plugins=[AtomicCheckpoints()],
+        plugins=[AtomicCheckpoints(), cluster or LightningEnvironment()],
         default_root_dir=out,
         use_distributed_sampler=False,
         logger=False,

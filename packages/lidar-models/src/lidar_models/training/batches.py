@@ -36,7 +36,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         shares = np.array_split(np.arange(step * size, (step + 1) * size), passes * self.devices)
         draws = shares[turn * self.devices + self.rank].tolist()
         clouds, labels = self.samples(draws)
-        points = torch.cat([torch.empty(0, len(self.config.input_channels)), *clouds])
+        points = torch.cat([torch.empty(0, len(self.config.channels)), *clouds])
         batch = torch.from_numpy(np.repeat(np.arange(len(clouds)), [len(cloud) for cloud in clouds]))
         return Batch(points, batch, labels, len(draws) * len(shares) / size)
 

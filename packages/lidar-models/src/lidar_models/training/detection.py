@@ -1,6 +1,7 @@
 """The detection task, for every detector."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,28 @@ from torch import Tensor
 from lidar_models.boxes import Boxes
 from lidar_models.datasets.base import DetectionBenchmark, OnDemand
 from lidar_models.datasets.clips import Clip
-from lidar_models.evaluation import detect_in, score_detections
+from lidar_models.datasets.own import OwnScenes
 from lidar_models.models.detection import BoxBatch
 from lidar_models.training.batches import Batch, Batches
+from lidar_models.training.learner import Learner
 from lidar_models.training.stock import load_stock
-from lidar_models.training.task import Task
 from lidar_models.transforms.cropping import cuboid_crop
 from lidar_models.transforms.pasting import Paster
 
 
-class DetectionTask(Task):
+class DetectionLearner(Learner):
     paster: Paster | None = None
 
-    def prepare(self) -> None:
+    def prepare(self, scratch: Path) -> None:
+        super().prepare(scratch)
         recipe, dataset, classes = self.recipe, self.dataset, self.model.classes
         self.clips = OnDemand(self.clips, _Relabelled(dataset.classes, classes))
         pastes = recipe.pasting.wanted(classes).any()
         if not (pastes or recipe.balance_classes):
             return
-        if isinstance(dataset, DetectionBenchmark):  # which need not read the points
+        if (
+            isinstance(dataset, DetectionBenchmark | OwnScenes) and not recipe.tile_size
+        ):  # which need not read the points
             frames = dataset.frames(recipe.train_split)
             labels = [dataset.objects(frames[i]).relabelled(dataset.classes, classes) for i in self.labelled]
         else:
@@ -47,12 +51,6 @@ class DetectionTask(Task):
     def loss(self, batch: Batch) -> Tensor:
         terms = self.model.network.loss(self.model(batch.points, batch.batch), batch.labels)
         return torch.stack(list(terms.values())).sum()
-
-    def score(self, clips: Sequence[Clip]) -> dict[str, float]:
-        results = [pair for share in self.gathered(detect_in(self.model, clips)) for pair in share]
-        scores = score_detections(results, self.model.classes, self.dataset, self.recipe.val_split, ious=[0.5])
-        names = getattr(self.dataset, "headline", None), "mean/bev@0.5", "calibration_error"
-        return {name: scores[name] for name in names if name in scores}
 
 
 class DetectionBatches(Batches):
@@ -79,9 +77,7 @@ class DetectionBatches(Batches):
             points, objects = self.paster(points, objects, random)
         if self.recipe.cuboid_crop is not None:
             points, objects = cuboid_crop(points, objects, self.recipe.cuboid_crop, random)
-        return self.recipe.augmentation.with_boxes(
-            points, objects, random, self.config.input_channels, self.config.clip
-        )
+        return self.recipe.augmentation.with_boxes(points, objects, random, self.config.channels, self.config.clip)
 
 
 def balanced(labels: Sequence[Boxes], classes: int, seed: int) -> list[int]:

@@ -6,28 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lidar_models.evaluation import reconstruct_all
-from lidar_models.metrics.reconstruction import reconstruction_scores
 from lidar_models.training.batches import Batch, Batches
-from lidar_models.training.task import Task
+from lidar_models.training.learner import Learner
 from lidar_models.transforms.pairs import Pair, augmented, fitted
 
 
-class PretrainingTask(Task):
-    def read(self, split: str) -> Sequence[Any]:
-        return self.dataset.pairs(split)
-
+class PretrainingLearner(Learner):
     def batches(self, rank: int, devices: int) -> Batches:
         return PairBatches(self.clips, self.recipe, self.model.config, rank, devices)
 
     def loss(self, batch: Batch) -> Tensor:
         losses, weights = self.model(*batch.labels).losses, {"point": self.recipe.point_loss_weight}
         return torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum()
-
-    def score(self, clips: Sequence[Any]) -> dict[str, float]:
-        return reconstruction_scores(
-            [one for share in self.gathered(reconstruct_all(self.model, clips)) for one in share]
-        )
 
 
 class PairBatches(Batches):

@@ -7,14 +7,13 @@ import torch
 from torch import Tensor
 
 from lidar_models.datasets.clips import Clip
-from lidar_models.evaluation import count_predictions, official_scores
 from lidar_models.metrics.segmentation import check_labels
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.training.batches import Batch, Batches
-from lidar_models.training.task import Task
+from lidar_models.training.learner import Learner
 
 
-class SegmentationTask(Task):
+class SegmentationLearner(Learner):
     def batches(self, rank: int, devices: int) -> Batches:
         return SegmentationBatches(self.clips, self.recipe, self.model.config, rank, devices)
 
@@ -24,10 +23,6 @@ class SegmentationTask(Task):
     def segmentation_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         loss, weight = cross_entropy(logits, labels), self.recipe.lovasz_weight
         return loss + weight * lovasz_softmax(logits, labels) if weight else loss
-
-    def score(self, clips: Sequence[Clip]) -> dict[str, float]:
-        scores = official_scores(np.sum(self.gathered(count_predictions(self.model, clips)), axis=0), self.dataset)
-        return {"miou": scores["miou"], "accuracy": scores["accuracy"]}
 
 
 class SegmentationBatches(Batches):
@@ -44,7 +39,7 @@ class SegmentationBatches(Batches):
             others, other_labels = self._rows(self.clips[int(random.integers(len(self.clips)))])
             mix = recipe.mixing(points, others, generator=random)
             points, labels = mix(points, others)[0], mix(labels, other_labels)[0]
-        points = recipe.augmentation(points, random, config.input_channels, config.clip)
+        points = recipe.augmentation(points, random, config.channels, config.clip)
         rows = recipe.sampling.rows(points, config.model, random)
         return points.index_select(0, rows), torch.from_numpy(labels[rows.numpy()]).long()
 

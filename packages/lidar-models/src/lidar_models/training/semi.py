@@ -16,26 +16,33 @@ from lidar_models.files.clouds import find_clouds
 from lidar_models.model import Model
 from lidar_models.recipes import Recipe
 from lidar_models.training.batches import Batch
-from lidar_models.training.segmentation import SegmentationBatches, SegmentationTask
+from lidar_models.training.segmentation import SegmentationBatches, SegmentationLearner
+from lidar_models.training.tiling import tiled
 
 CBST_SHARES = (0.2, 0.5)  # of each class's predictions that pass, in the second round and in the last
 CBST_SCANS = 500  # at most this many unlabelled scans set a round's thresholds
 
 
-class SemiSupervisedTask(SegmentationTask):
+class SemiSupervisedLearner(SegmentationLearner):
     """`model` is the one that is validated and saved: the teacher, where there is one."""
 
     def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
         super().__init__(model, recipe, dataset, workers)
         semi = recipe.semi
         files = [] if semi.unlabelled is None else find_clouds(Path(semi.unlabelled))
-        self.unlabelled = OnDemand([*self.withheld, *files], _Unlabelled(self.all_clips, recipe))
+        files += getattr(dataset, "unlabelled", [])
+        self.unlabelled: Sequence[Clip] = OnDemand([*self.withheld, *files], _Unlabelled(self.all_clips, recipe))
         if self.clips and not self.unlabelled:
             raise ValueError(
                 f"{semi.method} needs unlabelled scans: set semi.label_share below 1, or give --unlabelled"
             )
         self.method = self._method()
         self.model = self.method.model  # type: ignore[assignment]
+
+    def prepare(self, scratch: Path) -> None:
+        super().prepare(scratch)
+        if self.recipe.tile_size:
+            self.unlabelled = tiled(self.unlabelled, self.model.config, scratch / "unlabelled", labelled=False)
 
     def _method(self) -> Method:
         semi, student, mixing = self.recipe.semi, self.model, self.recipe.mixing

@@ -22,6 +22,22 @@ from linkconv import SparseTensor, voxelize
 _ALONG_AXIS = ("x", "nx"), ("y", "ny")  # the channels that a mirror negates
 
 
+class CentreHead(Head):
+    """Takes a map (B, in_channels, Y, X) of `settings.map_shape`. With it, any backbone is a `DetectionNetwork`."""
+
+    def __init__(self, settings: CenterPoint, in_channels: int, classes: Sequence[str]) -> None:
+        super().__init__(settings, in_channels, settings.tasks(classes))
+        self.settings, self.groups = settings, settings.tasks(classes)
+
+    def loss(self, output: Maps, objects: BoxBatch) -> dict[str, Tensor]:
+        targets = make_targets(self.settings, objects, output.heat.shape)
+        return centre_losses(self.settings, self.groups, output, targets)
+
+    @torch.no_grad()
+    def decode(self, output: Maps) -> BoxBatch:
+        return decode_maps(self.settings, self.groups, output)
+
+
 class CenterPointNetwork(nn.Module):
     def __init__(self, settings: CenterPoint, channels: Sequence[str], classes: Sequence[str]) -> None:
         super().__init__()
@@ -30,7 +46,7 @@ class CenterPointNetwork(nn.Module):
         self.settings, self.channels, self.tasks = settings, tuple(channels), settings.tasks(classes)
         self.backbone = Backbone(settings, len(channels))
         self.neck = Neck(settings, self.backbone.out_channels)
-        self.head = Head(settings, self.neck.out_channels, self.tasks)
+        self.head = CentreHead(settings, self.neck.out_channels, classes)
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Maps:
         return self.head(self.neck(from_above(self.backbone(self.voxelize(points, batch)))))
@@ -50,12 +66,10 @@ class CenterPointNetwork(nn.Module):
         return SparseTensor(features, x.coords, self.backbone.shape, clouds)
 
     def loss(self, output: Maps, objects: BoxBatch) -> dict[str, Tensor]:
-        targets = make_targets(self.settings, objects, output.heat.shape)
-        return centre_losses(self.settings, self.tasks, output, targets)
+        return self.head.loss(output, objects)
 
-    @torch.no_grad()
     def decode(self, output: Maps) -> BoxBatch:
-        return decode_maps(self.settings, self.tasks, output)
+        return self.head.decode(output)
 
     def mirrored(self, points: Tensor, batch: Tensor | None = None) -> Maps:
         """The mean output over the mirrorings in x and y, for `decode`. An axis counts if the map is centred on it."""

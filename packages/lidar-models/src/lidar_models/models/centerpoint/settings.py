@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
+from lidar_models.models.voxels import fitted_gains
 
 if TYPE_CHECKING:
     from lidar_models.models.centerpoint.network import CenterPointNetwork
@@ -81,6 +83,19 @@ class CenterPoint(Architecture):
         from lidar_models.models.centerpoint.network import CenterPointNetwork  # which is built from these settings
 
         return CenterPointNetwork(self, channels, classes)
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        """Bounds that hold the points and boxes; and coarser voxels, if the map would else be much larger."""
+        spans = [[data.span(rows[:, axis], 0.995) for rows in data.places] for axis in range(3)]
+        lows, highs = [min(low for low, _ in own) for own in spans], [max(high for _, high in own) for own in spans]
+        if tile_size is not None:
+            lows[:2], highs[:2] = [-tile_size / 2] * 2, [tile_size / 2] * 2
+        x, y, z = ((highs[axis] - lows[axis]) / edge for axis, edge in enumerate(self.voxel_edges))
+        across = max(1, math.sqrt(x * y / (2 * self.grid_shape[0] * self.grid_shape[1])))
+        factors = across, across, max(1, z / (2 * self.grid_shape[2]))
+        edges = tuple(round(edge * factor, 5) for edge, factor in zip(self.voxel_edges, factors, strict=True))
+        gains = fitted_gains(self.input_gains, data, channels)
+        return {"bounds": (*lows, *highs), "voxel_edges": edges, "velocity": False, "input_gains": gains}
 
     def each(self, name: str) -> tuple[int, ...]:
         """A setting's value for each stage of the backbone, or each level of the neck."""

@@ -1,10 +1,12 @@
 """3DETR's settings."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
+from lidar_models.data_profile import Profile, rounded
 from lidar_models.models.base import Architecture
 from lidar_models.settings import Settings
 
@@ -33,6 +35,7 @@ class DETR3D(Architecture):
 
     task = "detect"
     summary = ("tokens", "width", "encoder_depth", "decoder_depth", "queries")
+    channels_taken = "x", "y", "z"
     name: str = "3detr"
     points: PositiveInt = 20_000
     tokens: int = Field(default=2048, ge=2)
@@ -67,3 +70,10 @@ class DETR3D(Architecture):
         if not self.queries <= self.tokens <= self.points:
             raise ValueError("3DETR needs at least as many points as tokens, and as many tokens as queries")
         return DETR3DNetwork(self, in_channels, classes)
+
+    def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
+        if data.boxes is None or not len(data.boxes):
+            return {}
+        largest, turned = rounded(1.2 * data.boxes[:, 3:6].max()), data.boxes[:, 6].any()
+        changes: dict[str, Any] = {"heading_bins": 12} if turned and self.heading_bins == 1 else {}
+        return changes | ({"size_scale": largest} if self.size_scale and self.size_scale < largest else {})

@@ -1,6 +1,6 @@
 """What every task's Lightning module shares: its schedule, its order of batches and its share of the validation."""
 
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -11,27 +11,28 @@ from torch.utils.data import DataLoader
 
 from lasermix import split_labelled
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.clips import Clip, labelled_clips
+from lidar_models.datasets.own.folder import OwnFolder
 from lidar_models.model import Model
+from lidar_models.ranks import Ranks
 from lidar_models.recipes import Recipe
+from lidar_models.tasks import TASKS
 from lidar_models.training.batches import Batch, Batches, passes_per_step
+from lidar_models.training.tiling import tiled
 
 
-class Task(lightning.LightningModule):
+class Learner(lightning.LightningModule):
     def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
         super().__init__()
         self.model, self.recipe, self.dataset, self.workers = model, recipe, dataset, workers
-        self.all_clips = self.clips = self.read(recipe.train_split)
-        self.val_clips = self.read(recipe.val_split) if recipe.validations else []
+        self.task = TASKS[recipe.task]
+        self.all_clips = self.clips = self.task.examples(dataset, recipe.train_split, model.config)
+        self.val_clips = self.task.examples(dataset, recipe.val_split, model.config) if recipe.validations else []
         self.labelled, self.withheld, semi = list(range(len(self.clips))), list[int](), recipe.semi
         if self.clips and semi.label_share < 1:
             parts = split_labelled(len(self.clips), semi.label_share, kind=semi.split, seed=semi.split_seed)
             self.labelled, self.withheld = (part.tolist() for part in parts)
             self.clips = OnDemand(self.labelled, self.all_clips.__getitem__)
         self.first_step = 0
-
-    def read(self, split: str) -> Sequence[Any]:
-        return labelled_clips(self.dataset, split, self.recipe.past_frames)
 
     @property
     def epoch_steps(self) -> int:
@@ -40,7 +41,7 @@ class Task(lightning.LightningModule):
 
     @property
     def steps(self) -> int:
-        return self.recipe.steps or self.recipe.epochs * self.epoch_steps
+        return self.recipe.steps or max(self.recipe.epochs * self.epoch_steps, self.recipe.min_steps)
 
     @property
     def learners(self) -> torch.nn.Module:
@@ -48,23 +49,28 @@ class Task(lightning.LightningModule):
         return self.model
 
     def describe_data(self) -> str:
-        return f"{len(self.clips)} scans"
+        return f"{len(self.clips)} {'tiles' if self.recipe.tile_size else 'scans'}"
 
     def records(self) -> dict[str, Any]:
         """JSON files that the run keeps, by name. It resumes only if they would still be the same."""
-        return {"split.json": {"scans": len(self.all_clips), "labelled": self.labelled}} if self.withheld else {}
+        records: dict[str, Any] = {}
+        if self.withheld:
+            records["split.json"] = {"scans": len(self.all_clips), "labelled": self.labelled}
+        if isinstance(data := self.dataset, OwnFolder):
+            records["files.json"] = {
+                part: [data.name(path) for path, _ in data.frames(part)] for part in ("train", "val")
+            }
+        return records
 
-    def prepare(self) -> None:
-        """Slow work on the data, done before further processes start so that they find it cached."""
+    def prepare(self, scratch: Path) -> None:
+        """Slow work on the data, done before further processes start so that they find what is cached."""
+        if self.recipe.tile_size:
+            self.clips = tiled(self.clips, self.model.config, scratch / "labelled")
 
     def batches(self, rank: int, devices: int) -> Batches:
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> Tensor:
-        raise NotImplementedError
-
-    def score(self, clips: Sequence[Clip]) -> dict[str, float]:
-        """The scores of all ranks together, given this one's clips. The first of them ranks models."""
         raise NotImplementedError
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -105,14 +111,9 @@ class Task(lightning.LightningModule):
 
     def validate(self) -> dict[str, float]:
         """Each rank takes a stretch of the clips, with the batch-norm statistics that rank 0 saves."""
-        rank, ranks, count = self.global_rank, self.trainer.world_size, len(self.val_clips)
-        for buffer in self.model.buffers() if ranks > 1 else ():
+        ranks = Ranks(self.global_rank, self.trainer.world_size)
+        for buffer in self.model.buffers() if ranks.size > 1 else ():
             torch.distributed.broadcast(buffer, 0)
-        return self.score(self.val_clips[count * rank // ranks : count * (rank + 1) // ranks])
-
-    def gathered(self, mine: Any) -> list[Any]:
-        """Each rank's value, in their order."""
-        values = [mine] * self.trainer.world_size
-        if len(values) > 1:
-            torch.distributed.all_gather_object(values, mine)
-        return values
+        outcomes = ranks.joined([self.task.outcome(self.model, clip, False) for clip in ranks.share(self.val_clips)])
+        scores = self.task.scores(outcomes, self.model, self.dataset, self.recipe.val_split, ious=[0.5])
+        return self.task.headline(scores, self.dataset)

@@ -1,0 +1,104 @@
+"""LAS and LAZ files, through laspy. Clouds are in metres whatever the file's unit, and a copy keeps its coordinates."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lidar_models.cloud import Cloud
+from lidar_models.files.clouds.fields import as_type, check_count, named_cloud
+
+CHUNK = 1_000_000  # points
+HORIZONTAL_UNIT_KEY, VERTICAL_UNIT_KEY = 3076, 4099  # among GeoTIFF's keys
+UNIT_CODES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # EPSG's, in metres
+
+
+def read(path: Path) -> Cloud:
+    import laspy
+
+    with _opened(path) as reader:
+        header, units = reader.header, _metres_per_unit(reader.header)
+        # A LAZ's size does not bound its points, so memory is taken only as they really arrive.
+        rows = np.concatenate([np.empty(0, header.point_format.dtype()), *(chunk.array for chunk in _chunks(reader))])
+    points = laspy.ScaleAwarePointRecord(rows, header.point_format, header.scales, header.offsets)
+    fields = {name: np.asarray(points[name]) for name in header.point_format.dimension_names if name not in "XYZ"}
+    cloud = named_cloud(
+        {axis: np.asarray(points[axis]) * unit for axis, unit in zip("xyz", units, strict=True)} | fields
+    )
+    return cloud.with_fields(dict(zip("xyz", cloud.xyz.T, strict=True)) | fields)
+
+
+def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
+    import laspy
+
+    with _opened(source) as reader, target.open("wb") as file:
+        header = copy.deepcopy(reader.header)
+        header.vlrs.extract("CopcInfoVlr")  # a COPC's index would not fit the new file
+        if field not in header.point_format.dimension_names:
+            header.add_extra_dim(laspy.ExtraBytesParams(field, values.dtype, "predicted class"))
+        compress = header.are_points_compressed
+        with laspy.open(file, "w", header=header, do_compress=compress, closefd=False) as writer:
+            for start, chunk in zip(range(0, len(values), CHUNK), _chunks(reader), strict=True):
+                points = laspy.PackedPointRecord.zeros(len(chunk), header.point_format)
+                for name in chunk.array.dtype.names:
+                    points.array[name] = chunk.array[name]
+                points[field] = as_type(values[start : start + CHUNK], np.asarray(points[field]).dtype)
+                writer.write_points(points)
+            if header.evlrs:
+                header.evlrs.extract("CopcHierarchyVlr")
+                writer.write_evlrs(header.evlrs)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import laspy
+    import lazrs
+
+    try:
+        # The threaded decoder would hang in a forked data worker.
+        with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs) as reader:
+            header = reader.header
+            end = header.start_of_first_evlr if header.number_of_evlrs else path.stat().st_size
+            room = (end - header.offset_to_point_data) // header.point_format.size
+            check_count(header.point_count, _laz_room(path, header) if header.are_points_compressed else room)
+            yield reader
+    except (laspy.LaspyException, lazrs.LazrsError) as error:
+        raise ValueError(f"not a whole LAS or LAZ file ({error})") from None
+
+
+def _laz_room(path: Path, header: Any) -> float:
+    """The most points that its table of chunks allows."""
+    import lazrs
+
+    if not header.point_count:
+        return math.inf
+    with path.open("rb") as file:
+        file.seek(header.offset_to_point_data)
+        table = lazrs.read_chunk_table(file, lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data))
+    return sum(points for points, _ in table)
+
+
+def _chunks(reader: Any) -> Iterator[Any]:
+    return iter(reader.chunk_iterator(CHUNK))
+
+
+def _metres_per_unit(header: Any) -> tuple[float, float, float]:
+    """For x, y and z. Heights with no unit of their own have that of x and y."""
+    from pyproj.exceptions import CRSError
+
+    keys = {key.id: key.value_offset for vlr in header.vlrs.get("GeoKeyDirectoryVlr") for key in vlr.geo_keys}
+    across, up = (UNIT_CODES.get(keys.get(key, 0)) for key in (HORIZONTAL_UNIT_KEY, VERTICAL_UNIT_KEY))
+    try:
+        system = header.parse_crs()
+    except CRSError as error:
+        raise ValueError(f"its coordinate system, and so its unit, cannot be read ({error})") from None
+    if system is not None and across is None and (system.is_geographic or system.is_geocentric):
+        raise ValueError(f"its coordinates are in {system.name}, not on a map with z up; reproject it, say to UTM")
+    axes = {} if system is None else {axis.direction: axis.unit_conversion_factor for axis in system.axis_info}
+    up = axes.pop("up", up)
+    across = across or next(iter(axes.values()), 1.0)
+    return across, across, up or across

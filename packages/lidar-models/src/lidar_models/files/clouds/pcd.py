@@ -1,0 +1,77 @@
+"""PCL's PCD files, through pypcd4. Text bodies go through NumPy, which takes any spacing and keeps every digit."""
+
+import struct
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from lidar_models.cloud import Cloud
+from lidar_models.files.clouds import records
+from lidar_models.files.clouds.fields import as_type, check_count, columns_of, named_cloud, with_field
+
+LZF_BEST_RATIO = 88
+PADDING = "#$%&~~"  # how pypcd4's names for `_` fields begin
+
+
+def read(path: Path) -> Cloud:
+    with path.open("rb") as file:
+        columns = columns_of(_body(file, _header(file)))
+    return named_cloud({name: column for name, column in columns.items() if not name.startswith(PADDING)})
+
+
+def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
+    from pypcd4 import PointCloud
+
+    with source.open("rb") as file, target.open("wb") as copy:
+        header = changed = _header(file)
+        dtype = header.build_dtype()
+        if field not in dtype.names:
+            added = {"fields": field, "size": values.itemsize, "type": values.dtype.kind.upper(), "count": 1}
+            changed = header.derive(**{key: (*getattr(header, key), value) for key, value in added.items()})
+        if header.data == "ascii":
+            copy.write(changed.compose_header().encode())
+            values = as_type(values, changed.build_dtype()[field])
+            records.copy_lines(file, copy, changed.build_dtype().names.index(field), values)
+        else:
+            PointCloud(changed, with_field(_body(file, header), field, values)).save(copy, header.data)
+
+
+def _header(file: BinaryIO) -> Any:
+    from pydantic import ValidationError
+    from pypcd4 import MetaData
+
+    lines = [line.decode(errors="replace").strip() for line in records.read_header(file, "DATA")]
+    words = {line.split()[0].upper(): line.split()[1:] for line in lines if line}
+    # COUNT is optional, and the versions differ in nothing else that matters here.
+    lines = [f"COUNT {'1 ' * len(words['FIELDS'])}", *lines, "VERSION 0.7"]
+    try:
+        header = MetaData.parse_header(lines)
+    except ValidationError as error:
+        raise ValueError(f"its header's {str(error.errors()[0]['loc'][0]).upper()} is missing or wrong") from None
+    if not len(header.fields) == len(header.size) == len(header.type) == len(header.count):
+        raise ValueError("its header's FIELDS, SIZE, TYPE and COUNT differ in length")
+    if sum(header.count) > records.MAX_HEADER_LINES:
+        raise ValueError(
+            f"its points have {sum(header.count):,} values, past the limit of {records.MAX_HEADER_LINES:,}"
+        )
+    return header
+
+
+def _body(file: BufferedReader, header: Any) -> np.ndarray:
+    from pypcd4 import PointCloud
+
+    dtype = header.build_dtype()
+    if header.data == "ascii":
+        return records.read_lines(file, dtype, header.points)
+    if header.data == "binary" or not header.points:
+        return records.read_binary(file, dtype, header.points)
+    packed, size = struct.unpack("<II", file.read(8).ljust(8, b"\xff"))
+    whole = packed <= records.bytes_left(file) and size <= LZF_BEST_RATIO * packed
+    check_count(header.points, size // dtype.itemsize if whole else 0)
+    file.seek(0)
+    try:
+        return PointCloud.from_fileobj(file).pc_data
+    except (RuntimeError, TypeError):
+        raise ValueError("its compressed points are damaged") from None

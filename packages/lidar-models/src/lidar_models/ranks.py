@@ -1,0 +1,78 @@
+"""The processes that torchrun or SLURM started for one job."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed
+
+Item = TypeVar("Item")
+PATIENCE = timedelta(days=7)  # for a rank whose files take longer than the others'
+
+
+class Ranks(NamedTuple):
+    """By default, one process alone."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0  # on its own machine
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """This rank's stretch of them."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def joined(self, mine: list[Item]) -> list[Item]:
+        """Every rank's items, in the ranks' order. It waits for them all."""
+        lists = [mine] * self.size
+        if self.size > 1:
+            torch.distributed.all_gather_object(lists, mine)
+        return [item for items in lists for item in items]
+
+    def device(self, name: str | None) -> str | None:
+        """Unless one GPU is named, each rank takes its own."""
+        if self.size > 1 and (name or "cuda").lower() == "cuda" and torch.cuda.is_available():
+            return f"cuda:{self.local_rank % torch.cuda.device_count()}"
+        return name
+
+
+ALONE = Ranks()
+
+
+def launcher() -> Any:
+    """Lightning's view of the launcher that started several processes, or None if none did."""
+    # A batch script knows the job's number of tasks too, but only what `srun` starts is one of them.
+    in_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS") or 1)
+    if "TORCHELASTIC_RUN_ID" not in os.environ and (tasks == 1 or in_script):
+        return None
+    from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    return SLURMEnvironment(auto_requeue=False) if SLURMEnvironment.detect() else None
+
+
+def machines(cluster: Any) -> int:
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return cluster.world_size() // int(os.environ["LOCAL_WORLD_SIZE"])
+    return int(os.environ.get("SLURM_NNODES", 1))
+
+
+@contextmanager
+def launched_ranks() -> Iterator[Ranks]:
+    """Join the other processes of the launcher, if there is one, to share `evaluate` or `predict_files` with them."""
+    if (cluster := launcher()) is None:
+        yield ALONE
+        return
+    ranks = Ranks(cluster.global_rank(), cluster.world_size(), cluster.local_rank())
+    if joining := not torch.distributed.is_initialized():
+        os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
+        torch.distributed.init_process_group("gloo", rank=ranks.rank, world_size=ranks.size, timeout=PATIENCE)
+    try:
+        yield ranks
+    finally:
+        if joining:
+            torch.distributed.destroy_process_group()

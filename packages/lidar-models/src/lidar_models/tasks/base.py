@@ -1,0 +1,82 @@
+"""What a task must say, and what those on clouds share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lidar_models.cloud import Cloud
+from lidar_models.datasets import task_of
+from lidar_models.datasets.clips import Clip, file_clip, labelled_clips
+from lidar_models.files.clouds import find_clouds
+from lidar_models.model import Model
+from lidar_models.model_config import ModelConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to run a model on files."""
+
+    tta: bool = False
+    intensity_scale: float | None = None
+    alone: bool = False  # a model with past frames gets none
+    field: str | None = None  # for the labels; by default a new one
+    label_files: bool = False  # write `.label` files, even for formats that can hold labels
+    labels: Path | None = None  # to draw
+    min_score: float = 0.3  # of the boxes that are drawn
+
+
+class Task:
+    model: ClassVar[type[Model]]
+    unit: ClassVar[str] = "clouds"
+
+    def check(self, model: Model, dataset: Any) -> None:
+        if model.config.task != task_of(dataset):
+            raise ValueError(f"the model's task is to {model.config.task}, but the data's is to {task_of(dataset)}")
+        if not self.knows(model.classes, tuple(dataset.classes)):
+            theirs = list(dataset.classes)
+            raise ValueError(f"the model's classes are {list(model.classes)}, but the data's are {theirs}")
+
+    def knows(self, classes: tuple[str, ...], data_classes: tuple[str, ...]) -> bool:
+        return classes == data_classes
+
+    def examples(self, dataset: Any, split: str, config: ModelConfig) -> Sequence[Any]:
+        """A split's labelled items, read on demand."""
+        return labelled_clips(dataset, split, config.past_frames)
+
+    def outcome(self, model: Any, example: Any, tta: bool) -> Any:
+        """As much of the model's result as `scores` needs. Ranks send these to each other."""
+        raise NotImplementedError
+
+    def scores(
+        self, outcomes: list[Any], model: Model, dataset: Any, split: str, ious: Sequence[float]
+    ) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def headline(self, scores: dict[str, Any], dataset: Any) -> dict[str, float]:
+        """Those that training logs. The first ranks models."""
+        return scores
+
+    def find(self, path: Path) -> list[Path]:
+        """The inputs in and below a folder, or the file itself."""
+        return find_clouds(path)
+
+    def suffixes(self, model: Model, source: Path, options: Options) -> list[str]:
+        """Of the files that `write` makes for an input."""
+        raise NotImplementedError
+
+    def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> None:
+        raise NotImplementedError
+
+    def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
+        raise NotImplementedError
+
+
+def run_on_file(model: Model, path: Path, options: Options) -> tuple[Cloud, Any]:
+    """The cloud and the model's result. Past frames come from the data set around the file."""
+    clip: Clip = file_clip(path, model.config.dataset, 0 if options.alone else model.config.past_frames)
+    try:
+        result = model.predict(clip.cloud, tta=options.tta, intensity_scale=options.intensity_scale, past=clip.past)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return clip.cloud, result

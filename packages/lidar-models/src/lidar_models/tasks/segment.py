@@ -1,0 +1,68 @@
+"""A label for each point."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lidar_models.datasets.clips import Clip
+from lidar_models.files.clouds import holds_labels, write_labelled
+from lidar_models.files.labels import encode_labels, no_label_id
+from lidar_models.files.saving import atomic
+from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
+from lidar_models.model import Model
+from lidar_models.segmenter import Segmenter
+from lidar_models.tasks.base import Options, Task, run_on_file
+
+FIELD = "prediction"
+
+
+class Segment(Task):
+    model = Segmenter
+
+    def outcome(self, model: Model, example: Clip, tta: bool) -> np.ndarray:
+        cloud, past, labels = example
+        predicted = model.predict(cloud, tta=tta, past=past).labels
+        return confusion_matrix([(predicted, labels[: len(cloud)] if past else labels)], len(model.classes))
+
+    def scores(
+        self, outcomes: list[Any], model: Model, dataset: Any, split: str, ious: Sequence[float]
+    ) -> dict[str, Any]:
+        return segmentation_scores(np.sum(outcomes, axis=0), dataset.classes, getattr(dataset, "absent_iou", 0.0))
+
+    def headline(self, scores: dict[str, Any], dataset: Any) -> dict[str, float]:
+        return {"miou": scores["miou"], "accuracy": scores["accuracy"]}
+
+    def suffixes(self, model: Model, source: Path, options: Options) -> list[str]:
+        return [source.suffix if holds_labels(source) and not options.label_files else ".label"]
+
+    def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> None:
+        (cloud, result), ids = run_on_file(model, source, options), model.config.label_ids
+        types = {name: column.dtype for name, column in cloud.fields.items()}
+        del cloud  # a survey's memory is free again before its copy is made
+        with atomic(targets[0]) as draft:
+            if targets[0].suffix == ".label":
+                draft.write_bytes(encode_labels(result.labels, ids))
+            else:
+                field = _field(options.field, list(types))
+                none = no_label_id(ids) if field in types and types[field].kind == "u" else -1
+                write_labelled(source, draft, field, np.array([*ids, none], np.int32)[result.labels])
+
+    def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
+        from lidar_models.pictures.files import draw_labels
+
+        cloud, result = run_on_file(model, source, options)
+        draw_labels(source, cloud, out, label_file=options.labels, config=model.config, predicted=result.labels)
+
+
+def _field(wanted: str | None, names: Sequence[str]) -> str:
+    """The file's own spelling of the field that was asked for; or if none was, a name that it does not have."""
+    spellings = {name.lower(): name for name in names}
+    if wanted is None:
+        candidates = itertools.chain([FIELD], (f"{FIELD}_{number}" for number in itertools.count(2)))
+        return next(name for name in candidates if name not in spellings)
+    if wanted.lower() in ("x", "y", "z") or not (wanted.lower() in spellings or wanted.isidentifier()):
+        raise ValueError(f"labels cannot go in a field named {wanted!r}; use letters, digits and _, and not an axis")
+    return spellings.get(wanted.lower(), wanted)

@@ -1,0 +1,110 @@
+"""From `train`'s arguments to the recipe, the data set and the model that it runs with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from lidar_models.datasets import OWN_LAYOUTS, open_dataset, task_of
+from lidar_models.datasets.own.folder import OwnFolder
+from lidar_models.model import Model
+from lidar_models.model_config import ModelSettings
+from lidar_models.model_folder import assemble, load_model, read_config, read_weights
+from lidar_models.models import OwnNetwork
+from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.recipes.fitting import describe_fit, fitted_settings, semi_settings
+from lidar_models.tasks import TASKS
+from lidar_models.transfer import take_weights, transfer_weights
+
+MODULE_RECIPES = {
+    "segment": "link-semantickitti-small",
+    "detect": "link-centerpoint-kitti-small",
+    "pretrain": "pimae-rgbd-small",
+}
+
+
+class Plan(NamedTuple):
+    recipe: Recipe
+    dataset: Any
+    model: Model
+    notes: list[str]  # what was found, for the user
+
+
+def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -> Plan:
+    module = model if isinstance(model, nn.Module) else None
+    if module is None and recipe is not None:
+        raise ValueError("`recipe` goes with a module; with a recipe as the model, leave it out")
+    source = model if module is None else recipe or MODULE_RECIPES[_task_of(module, data)]
+    if module is not None and any(key.partition(".")[0] == "model" for key in settings):
+        raise ValueError("the model is already built, so `settings` cannot change it; give them to create_model")
+    plan = _around(module, load_recipe(source, settings))
+    dataset, notes = open_dataset(data, plan.dataset, plan.data, plan.train_split), list[str]()
+    if isinstance(dataset, OwnFolder):
+        plan, notes = _fitted(plan, module, dataset, source, settings)
+    elif plan.data.model_dump(exclude_defaults=True) and not isinstance(module, Model):
+        raise ValueError(f"the `data` settings are for your own files, but {data} is read as {plan.dataset}")
+
+    torch.manual_seed(plan.seed)
+    config = plan.config(plan.classes or dataset.classes, getattr(dataset, "label_ids", None) if notes else None)
+    if not isinstance(module, Model):
+        model = assemble(config, module)
+    elif notes:
+        numbered = module.classes == tuple(map(str, range(len(config.classes))))  # create_model got only their number
+        TASKS[plan.task].check(module if not numbered else assemble(config, module.network), dataset)
+        module.config = config if numbered or module.classes == config.classes else plan.config(module.classes)
+    TASKS[plan.task].check(model, dataset)
+    return Plan(plan, dataset, model, notes)
+
+
+def start_from(run: str, model: Model) -> str:
+    """Load what `model` takes from a run. Returns a line about it."""
+    config = read_config(Path(run))
+    if isinstance(config.model, OwnNetwork):  # its code is not stored, so there are only the weights to go by
+        moved = take_weights(config, read_weights(Path(run)), model)
+    else:
+        moved = transfer_weights(load_model(run, device="cpu"), model)
+    return f"Took {len(moved)} of the {len(model.network.state_dict())} tensors from {run}"
+
+
+def _task_of(module: nn.Module, data: Any) -> str:
+    if isinstance(module, Model):
+        return module.config.task
+    return "detect" if hasattr(module, "loss") and hasattr(module, "decode") else task_of(data)
+
+
+def _around(module: nn.Module | None, plan: Recipe) -> Recipe:
+    """The recipe with a ready module in its network's place."""
+    if module is None:
+        return plan
+    if isinstance(module, Model):
+        if plan.task != module.config.task:
+            raise ValueError(f"the model's task is to {module.config.task}, but the recipe's is to {plan.task}")
+        own = {name: value for name, value in module.config if name in ModelSettings.model_fields}
+        return plan.model_copy(
+            update=own | ({"data": plan.data} if plan.data.model_dump(exclude_defaults=True) else {})
+        )
+    if plan.task not in ("segment", "detect"):
+        raise ValueError(f"a module to {plan.task} with must be one from create_model")
+    if plan.task == "detect" and _task_of(module, None) != "detect":
+        raise ValueError("a module to detect with must be a DetectionNetwork, with `loss` and `decode`")
+    return plan.model_copy(update={"model": OwnNetwork(class_name=type(module).__name__)})
+
+
+def _fitted(
+    plan: Recipe, module: nn.Module | None, data: Any, source: Any, settings: Mapping[str, Any]
+) -> tuple[Recipe, list[str]]:
+    found = {"dataset": OWN_LAYOUTS[plan.task], "semi.label_share": 1.0} | fitted_settings(plan, data)
+    if module is not None:  # it was built for its inputs already
+        found |= {"model": {}, "input_channels": plan.input_channels, "field_scales": plan.field_scales}
+    found |= semi_settings(plan, data, load_recipe(source, settings, defaults=found))
+    fitted = load_recipe(source, settings, defaults=found)
+    fixed: dict[str, Any] = {"dataset": OWN_LAYOUTS[plan.task], "data": data.settings}
+    if module is not None:
+        fixed |= {"model": plan.model}
+    if isinstance(module, Model):
+        kept = module.config.model_dump(exclude_defaults=True).keys() & ModelSettings.model_fields.keys()
+        fixed |= {name: getattr(plan, name) for name in kept - {"dataset", "data", "past_frames"}}
+    fitted = fitted.model_copy(update=fixed)
+    return fitted, describe_fit(fitted, data, found)
