@@ -52,5 +52,6 @@ def test_rooms_without_normals_train_vote_and_predict(command, tmp_path):
     np.save(tmp_path / "room.npy", rows := np.hstack([cloud.xyz, cloud.colors])[::20])
     command("predict", tmp_path / "run", rooms[0], "--out", tmp_path / "one")
     command("predict", tmp_path / "run", tmp_path / "room.npy", "--out", tmp_path / "one", "--tta")
-    for name, result in (rooms[0].name, model.predict(cloud)), ("room", model.predict(rows, tta=True)):
-        np.testing.assert_array_equal(np.fromfile(tmp_path / f"one/{name}.label", "<u4"), result.labels + 1)
+    stored = np.fromfile(tmp_path / f"one/{rooms[0].name}.label", "<u4")
+    np.testing.assert_array_equal(stored, model.predict(cloud).labels + 1)
+    np.testing.assert_array_equal(np.load(tmp_path / "one/room.npy")[:, -1], model.predict(rows, tta=True).labels + 1)

@@ -117,7 +117,7 @@ def test_scannet_faults_are_named(tmp_path, monkeypatch):
         with pytest.raises(ValueError, match=mesh.name):
             dataset.cloud(scene)
     monkeypatch.setitem(sys.modules, "trimesh.exchange.ply", None)
-    with pytest.raises(ImportError, match=r"lidar-models\[ply\]"):
+    with pytest.raises(ImportError, match=r"extra `ply`: pip install .trimesh"):
         dataset.cloud(scene)
     save(tmp_path / "train/scene0000_00.pth", b"")
     with pytest.raises(ValueError, match=r"Pointcept v1\.5\.1"):

@@ -115,7 +115,12 @@ def test_a_detector_trains_on_a_survey(command, tmp_path):
     write_las(tmp_path / "a.las", town(count=9000)[0])
     centres = np.array([[x, y, 3] for x in range(10, 120, 20) for y in range(10, 120, 20)]) + UTM
     (tmp_path / "a.txt").write_text("".join(f"{x} {y} {z} 8 8 6 0 house\n" for x, y, z in centres))
-    model = train("link-centerpoint-kitti-small", tmp_path, out=tmp_path / ".run", settings={"steps": 2, "model.min_score": 0})
+    model = train(
+        "link-centerpoint-kitti-small",
+        tmp_path,
+        out=tmp_path / ".run",
+        settings={"steps": 2, "model.min_score": 0, "model.max_candidates": 9000, "model.max_kept": 9000},
+    )
     assert model.config.model.bounds[:2] == (-25, -25)
     boxes = model.predict(read_cloud(tmp_path / "a.las")).boxes
     assert np.abs(boxes[:, :2] - UTM[:2] - 60).max() < 70

@@ -265,5 +265,5 @@ def test_other_faults_are_named(copy, tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="TFRecords"):
         Waymo(tmp_path).frames("train")
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ImportError, match=r"lidar-models\[waymo\]"):
+    with pytest.raises(ImportError, match=r"extra `waymo`: pip install .*pyarrow"):
         Waymo(root).frames("val")

@@ -73,6 +73,7 @@ def launched_ranks() -> Iterator[Ranks]:
         torch.distributed.init_process_group("gloo", rank=ranks.rank, world_size=ranks.size, timeout=PATIENCE)
     try:
         yield ranks
+        torch.distributed.barrier()  # Gloo's threads abort if Python ends while they still hold its last tensors
     finally:
         if joining:
             torch.distributed.destroy_process_group()

@@ -64,7 +64,7 @@ class Tiles(Sequence[Tile]):
             self.edge *= 2
         self.stride = int(extent / self.edge) + 2 * CORE  # from one column of cells to the next
 
-        keys = self._cells(0) * self.stride + self._cells(1)
+        keys = self._cells_along(0) * self.stride + self._cells_along(1)
         order = np.argsort(keys)
         self.rows, self.keys = self.rows[order], keys[order]
         occupied = self.keys[np.diff(self.keys, prepend=-1) > 0]
@@ -73,7 +73,7 @@ class Tiles(Sequence[Tile]):
     def _axis(self, axis: int) -> np.ndarray:
         return self.cloud.xyz[self.rows, axis]
 
-    def _cells(self, axis: int) -> np.ndarray:
+    def _cells_along(self, axis: int) -> np.ndarray:
         return ((self._axis(axis).astype(np.float64) - self.low[axis]) / self.edge).astype(np.int64)
 
     def __len__(self) -> int:

@@ -1,7 +1,8 @@
 """The two loops that the official detection metrics share: finding candidate pairs, and matching them greedily."""
 
 import numpy as np
-from numba import njit
+
+from lidar_models.compiling import compiled
 
 
 def touching_pairs(
@@ -31,7 +32,7 @@ def match_greedily(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return matched
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _fill_pairs(pairs: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: np.ndarray, b: np.ndarray) -> int:
     """Counts them all, and stores as many as fit."""
     count = 0
@@ -44,7 +45,7 @@ def _fill_pairs(pairs: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: np.n
     return count
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _match(matched: np.ndarray, a: np.ndarray, b: np.ndarray, free_a: np.ndarray, free_b: np.ndarray) -> None:
     for pair in range(len(a)):
         if free_a[a[pair]] and free_b[b[pair]]:

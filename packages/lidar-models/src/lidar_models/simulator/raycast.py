@@ -5,7 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from lidar_models.compiling import compiled
 
 # Each shape fills the cube [-1, 1]³ of its own axes. A cylinder stands along z, and a wheel turns about y.
 BOX, CYLINDER, WHEEL, ELLIPSOID = range(4)
@@ -93,7 +94,7 @@ def _windows(solids: Solids, elevations: np.ndarray, columns: int, max_range: fl
     return np.column_stack([first_ring, end_ring, first_column % columns, count]).astype(np.int64)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _trace(
     shapes: np.ndarray,
     to_unit: np.ndarray,
@@ -150,7 +151,7 @@ def _trace(
                     nearest[ring, column] = solid
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _below(span: tuple[float, float], rate: float, limit: float) -> tuple[float, float]:
     """The part of `span` where t · rate ≤ limit."""
     enter, leave = span
@@ -161,7 +162,7 @@ def _below(span: tuple[float, float], rate: float, limit: float) -> tuple[float,
     return enter, leave if limit >= 0 else -1.0
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _in_ball(
     span: tuple[float, float], ox: float, oy: float, oz: float, dx: float, dy: float, dz: float
 ) -> tuple[float, float]:

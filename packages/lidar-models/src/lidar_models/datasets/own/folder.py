@@ -60,7 +60,7 @@ class OwnFolder:
         if self.settings.survey is None:
             first = read_cached(labelled[0])
             self.settings = self.settings.model_copy(update={"survey": len(first) > SURVEY_POINTS or lies_far(first)})
-        self._split(labelled)
+        self._divide(labelled)
 
     def count_labels(self, path: Path) -> Counter[Value]:
         raise NotImplementedError
@@ -102,7 +102,7 @@ class OwnFolder:
         axis = np.ptp(xy, axis=0).argmax()
         return (xyz[:, axis] > np.quantile(xy[:, axis], 1 - self.settings.val_share)) == (frame.strip == "val")
 
-    def _split(self, labelled: list[Path]) -> None:
+    def _divide(self, labelled: list[Path]) -> None:
         named, self.split_rule = self._named_parts()
         groups: dict[str, list[Path]] = {part: [] for part in ("train", "val", "test", "")}
         for path in labelled:

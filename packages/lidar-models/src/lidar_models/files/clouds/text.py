@@ -78,7 +78,7 @@ class _Rows:
     def __iter__(self) -> Iterator[str]:
         separator, _, start, _, _, decimal_comma = self.dialect
         gap, mark = separator * 2, re.escape(separator)
-        empty_cell = re.compile(rf"(^|(?<={mark}))(?={mark}|$)")
+        empty_cell = re.compile(rf"(^|(?<={mark})) *(?={mark}|$)")
         for number, line in enumerate(itertools.islice(self.file, start, None), start + 1):
             line = line.strip(" \r\n")
             self.number, self.line = number, line
@@ -88,7 +88,7 @@ class _Rows:
                 if re.search(r"\d\.\d", line):
                     raise ValueError("it has both decimal commas and points; save it without thousands separators")
                 line = line.replace(",", ".") if separator != "," else _QUOTED.sub(_with_point, line)
-            if separator != " " and (gap in line or separator in (line[0], line[-1])):
+            if separator != " " and (gap in line.replace(" ", "") or separator in (line[0], line[-1])):
                 line = empty_cell.sub("nan", line)
             yield line
 

@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
+
+from lidar_models.compiling import compiled
 
 from ..raycast import BOX, ELLIPSOID, Hits, Solids
 
@@ -23,7 +24,7 @@ def shade(
     return image
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _shade(
     image: np.ndarray,
     depths: np.ndarray,
@@ -58,7 +59,7 @@ def _shade(
                 image[row, column, channel] = min(light * finishes[s, channel] * (1 + finishes[s, 6] * texture), 255)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def _normal(shape: int, x: float, y: float, z: float, a: float, b: float, c: float) -> tuple[float, float, float]:
     """Outward and of any length, at a point on a solid of half sizes a, b and c."""
     if shape == ELLIPSOID:
