@@ -51,7 +51,7 @@ def info() -> None:
 def simulate(
     out: Annotated[Path, typer.Argument(help="The folder to make.")],
     layout: Annotated[
-        str, typer.Option("--format", help="semantickitti, kitti, nuscenes or sunrgbd.")
+        str, typer.Option("--format", help="semantickitti, kitti, nuscenes, survey or sunrgbd.")
     ] = "semantickitti",
     train_scenes: int = 8,
     val_scenes: int = 2,

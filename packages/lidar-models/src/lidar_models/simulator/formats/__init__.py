@@ -10,7 +10,7 @@ from ...datasets.sunrgbd import LAST_VALIDATION_ID
 from ..rooms import View, simulate_room
 from ..sensors import Sensor, check_count, find_sensor
 from ..sequence import Frame, simulate_sequence
-from . import kitti, nuscenes, semantickitti, sunrgbd
+from . import kitti, nuscenes, semantickitti, sunrgbd, survey
 from .scenes import Scenes
 
 Progress = Callable[[int, int], object] | None
@@ -29,6 +29,7 @@ FORMATS = {
     "semantickitti": Format(semantickitti.write, "hdl64e"),
     "kitti": Format(kitti.write, "hdl64e"),
     "nuscenes": Format(nuscenes.write, "hdl32e", nuscenes.scans_per_key_frame, nuscenes.MOST_SCENES),
+    "survey": Format(survey.write, "hdl64e"),
 }
 
 
