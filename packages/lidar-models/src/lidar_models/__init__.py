@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from lidar_models.cloud import Cloud
     from lidar_models.evaluation import evaluate
     from lidar_models.files.clouds import read_cloud
+    from lidar_models.files.images import read_image
     from lidar_models.model_folder import load_model, save_model
     from lidar_models.recipes import create_model, load_recipe
     from lidar_models.training import train
@@ -20,6 +21,7 @@ __all__ = [
     "load_model",
     "load_recipe",
     "read_cloud",
+    "read_image",
     "save_model",
     "train",
 ]
@@ -33,6 +35,7 @@ _HOMES = {
     "load_model": "model_folder",
     "load_recipe": "recipes",
     "read_cloud": "files.clouds",
+    "read_image": "files.images",
     "save_model": "model_folder",
     "train": "training",
 }

@@ -9,6 +9,7 @@ from lidar_models.autoencoder import NO_PREDICTIONS
 from lidar_models.boxes import Boxes
 from lidar_models.datasets import DATASETS, Layout
 from lidar_models.datasets.clips import frame_clip
+from lidar_models.datasets.kitti_images import KITTIImages, read_photo
 from lidar_models.files.clouds import holds_clouds
 from lidar_models.files.saving import refuse_existing
 from lidar_models.model import Model
@@ -57,8 +58,11 @@ def write_submission(model: Model, data: Path, out: Path, *, split: str = "test"
         raise ValueError(f"{data} has no scans in the split {split!r}")
 
     def result(frame: Any) -> Any:
-        cloud, past, _ = frame_clip(dataset, frame, model.config.past_frames)
-        found = model.predict(cloud, tta=tta, past=past)
+        if isinstance(dataset, KITTIImages):
+            found = model.predict(read_photo(frame), tta=tta)
+        else:
+            cloud, past, _ = frame_clip(dataset, frame, model.config.past_frames)
+            found = model.predict(cloud, tta=tta, past=past)
         return found.relabelled(model.classes, dataset.classes) if isinstance(found, Boxes) else found.labels
 
     dataset.write_submission(out, split, ((frame, result(frame)) for frame in track(frames, "Labelling")))

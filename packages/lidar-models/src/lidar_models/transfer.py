@@ -10,7 +10,9 @@ from lidar_models.model import Model
 from lidar_models.model_config import ModelConfig
 from lidar_models.models import OwnNetwork
 
-Parts = list[tuple[nn.Module, nn.Module]]  # each module of PiMAE that moves, and the one that takes its weights
+Parts = list[
+    tuple[Mapping[str, Tensor], nn.Module]
+]  # weights of PiMAE, each under the names of the module that takes them
 
 
 def transfer_weights(source: Model, target: Model) -> list[str]:
@@ -26,7 +28,7 @@ def transfer_weights(source: Model, target: Model) -> list[str]:
     prefixes = {module: prefix for prefix, module in target.network.named_modules()}
     offered, wanted = dict[str, Tensor](), dict[str, Tensor]()
     for given, taking in FROM_PIMAE[name](source.network, target.network):
-        offered |= given.state_dict(prefix=f"{prefixes[taking]}.")
+        offered |= {f"{prefixes[taking]}.{own}": value for own, value in given.items()}
         wanted |= taking.state_dict(prefix=f"{prefixes[taking]}.")
     _refuse_misfits(offered, wanted, "pimae", name)
     target.network.load_state_dict(offered, strict=False)
@@ -77,7 +79,47 @@ def _point_layers(pimae: Any, network: Any) -> Parts:
     """The point encoder and then the shared one."""
     if not pimae.has_points:
         raise ValueError("the run was pre-trained on images alone, so it has no point layers")
-    return [(nn.Sequential(*pimae.point_encoder, *pimae.shared_encoder), network.encoder)]
+    return [(nn.Sequential(*pimae.point_encoder, *pimae.shared_encoder).state_dict(), network.encoder)]
 
 
-FROM_PIMAE: dict[str, Callable[[Any, Any], Parts]] = {"3detr": _point_layers}
+def _shared_layers(pimae: Any, network: Any) -> Parts:
+    return [(pimae.shared_encoder.state_dict(), network.depth.encoder)]
+
+
+def _image_path(pimae: Any, network: Any) -> Parts:
+    """All that turns a picture into the class token."""
+    _require_images(pimae)
+    path = "image_embedding", "image_encoder", "shared_encoder", "class_token"
+    return [({name: value for name, value in pimae.state_dict().items() if name.startswith(path)}, network.encoder)]
+
+
+def _image_layers(pimae: Any, network: Any) -> Parts:
+    """The image encoder, and then the shared one without its narrow feed-forward parts."""
+    _require_images(pimae)
+    given, layers, parts = [*pimae.image_encoder, *pimae.shared_encoder], network.detr.model.encoder.layers, Parts()
+    if len(given) != len(layers):
+        raise ValueError(f"the pre-trained image path has {len(given)} layers, and DETR's encoder {len(layers)}")
+    for block, layer in zip(given, layers, strict=True):
+        joined, attention = block.attention.qkv.state_dict(), layer.self_attn
+        for index, projection in enumerate((attention.q_proj, attention.k_proj, attention.v_proj)):
+            parts.append(({name: value.chunk(3)[index] for name, value in joined.items()}, projection))
+        pairs = [(block.attention.out, attention.o_proj), (block.norm1, layer.self_attn_layer_norm)]
+        pairs += [(block.norm2, layer.final_layer_norm)]
+        if block in pimae.image_encoder:
+            pairs += [(block.linear1, layer.mlp.fc1), (block.linear2, layer.mlp.fc2)]
+        parts += [(module.state_dict(), taking) for module, taking in pairs]
+    return parts
+
+
+def _require_images(pimae: Any) -> None:
+    if not pimae.has_images:
+        raise ValueError("the run was pre-trained on points alone, so it has no image layers")
+
+
+FROM_PIMAE: dict[str, Callable[[Any, Any], Parts]] = {
+    "3detr": _point_layers,
+    "groupfree3d": _point_layers,
+    "detr": _image_layers,
+    "monodetr": _shared_layers,
+    "few-shot": _image_path,
+}

@@ -16,6 +16,7 @@ COMMANDS = {
     "list": making.list_recipes,
     "info": making.info,
     "simulate": making.simulate,
+    "export-coco": making.export_coco,
     "train": making.train,
     "import": making.import_checkpoint,
     "eval": running.evaluate,

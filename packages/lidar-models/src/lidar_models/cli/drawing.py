@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lidar_models.cli.options import Alone, Data, Device, IntensityScale, Overwrite, Split
+from lidar_models.cli.options import Alone, Data, Device, IntensityScale, Overwrite, Split, Support
 
 Picture = Annotated[Path | None, typer.Option(help="The picture to make. By default NAME.png, here.")]
 Areas = Annotated[int, typer.Option(min=1, help="How many areas a scan is cut into.")]
@@ -21,6 +21,7 @@ def show(
         str | None, typer.Option(help="The field with labels. By default the prediction or label.")
     ] = None,
     model: Annotated[Path | None, typer.Option(help="A run or model folder, to draw its prediction.")] = None,
+    support: Support = None,
     min_score: Annotated[float, typer.Option(help="Boxes that score less are not drawn.")] = 0.3,
     alone: Alone = False,
     intensity_scale: IntensityScale = None,
@@ -30,6 +31,7 @@ def show(
     """Draw a cloud with its labels or boxes and a legend; without any, by height.
 
     With a pre-trained model, FILE is the colour image of an RGB-D frame, and the picture is its reconstruction.
+    With a model of pictures, FILE is one.
     """
     out = _new_picture(out, file, overwrite)
     if model is None:
@@ -41,7 +43,9 @@ def show(
         from lidar_models.tasks import TASKS, Options
 
         loaded = load_model(model, device=device, settings={"data.label_field": field} if field else None)
-        options = Options(labels=labels, min_score=min_score, alone=alone, intensity_scale=intensity_scale)
+        options = Options(
+            labels=labels, support=support, min_score=min_score, alone=alone, intensity_scale=intensity_scale
+        )
         TASKS[loaded.config.task].draw(loaded, file, out, options)
     print(f"Wrote {out}")
 

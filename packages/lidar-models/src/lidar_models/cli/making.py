@@ -51,7 +51,7 @@ def info() -> None:
 def simulate(
     out: Annotated[Path, typer.Argument(help="The folder to make.")],
     layout: Annotated[
-        str, typer.Option("--format", help="semantickitti, kitti, nuscenes, survey or sunrgbd.")
+        str, typer.Option("--format", help="semantickitti, kitti, nuscenes, survey, sunrgbd or glyphs.")
     ] = "semantickitti",
     train_scenes: int = 8,
     val_scenes: int = 2,
@@ -74,6 +74,16 @@ def simulate(
             sensor=sensor and sensor.lower(), progress=advance,
         )  # fmt: skip
     print(f"Wrote {train_scenes} training and {val_scenes} validation scenes to {out}")
+
+
+def export_coco(
+    data: Annotated[Path, typer.Argument(help="ScanNet's frames, SUN RGB-D, or simulated rooms.")], out: NewRun
+) -> None:
+    """Write labelled RGB-D frames in COCO's form, for DETR."""
+    from lidar_models.datasets import coco_export
+
+    counts = coco_export.export_coco(data, out)
+    print(f"Wrote {' and '.join(f'{count} {part}' for part, count in counts.items())} pictures to {out}")
 
 
 def train(

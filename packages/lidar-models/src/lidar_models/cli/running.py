@@ -18,6 +18,7 @@ from lidar_models.cli.options import (
     Overwrite,
     Run,
     Split,
+    Support,
     Tta,
     parse_settings,
 )
@@ -61,7 +62,7 @@ def evaluate(
 
 def predict(
     run: Run,
-    inputs: Annotated[list[Path], typer.Argument(help="Point cloud files, or folders of them.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Point clouds or pictures, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     tta: Tta = False,
     others: Others = None,
@@ -71,6 +72,7 @@ def predict(
     field: Annotated[
         str | None, typer.Option(help="The field for the labels, even one that exists. By default a new one.")
     ] = None,
+    support: Support = None,
     label_files: Annotated[bool, typer.Option("--label-files", help="Write .label files for every format.")] = False,
     overwrite: Overwrite = False,
     device: Device = None,
@@ -85,7 +87,7 @@ def predict(
         model = load_model([run, *(others or ())], device=ranks.device(device), settings=parse_settings(changes))
         written, failures = predict_files(
             model, inputs, out, overwrite=overwrite, ranks=ranks, tta=tta, intensity_scale=intensity_scale,
-            alone=alone, field=field, label_files=label_files,
+            alone=alone, field=field, label_files=label_files, support=support,
         )  # fmt: skip
     if ranks.rank:
         return
@@ -113,18 +115,20 @@ def submit(
 
 def score(
     benchmark: Annotated[
-        str, typer.Argument(help="kitti, nuscenes, semantickitti, nuscenes-lidarseg, waymo, scannet.")
+        str, typer.Argument(help="kitti, nuscenes, semantickitti, nuscenes-lidarseg, waymo, scannet, coco.")
     ],
     labels: Annotated[Path, typer.Argument(help="The data set's folder; for kitti, that of the label files.")],
     results: Annotated[Path, typer.Argument(help="Results in the benchmark's format.")],
-    split: Annotated[str, typer.Option(help="For point labels. Boxes show their split themselves.")] = "val",
+    split: Annotated[
+        str, typer.Option(help="For point labels and coco. 3D boxes show their split themselves.")
+    ] = "val",
     missing: Annotated[
         str | None, typer.Option(help="For kitti: skip frames with no result, or take them as empty.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score result files, from any program, with the official metric."""
-    from lidar_models.datasets import DATASETS, KITTI, Benchmark, NuScenesDetection
+    from lidar_models.datasets import COCO, DATASETS, KITTI, Benchmark, NuScenesDetection
     from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
     from lidar_models.settings import look_up
 
@@ -133,6 +137,8 @@ def score(
         from lidar_models.metrics.kitti import score_folders
 
         scores = score_folders(labels, results, missing=missing)
+    elif layout is COCO:
+        scores = COCO(labels).score_results(results, split)
     elif layout is NuScenesDetection:
         scores = NuScenesDetection(labels).score_submission(results)
     elif not issubclass(layout, Benchmark):

@@ -6,7 +6,10 @@ from typing import Any
 
 from lidar_models.boxes import Boxes, Scene
 from lidar_models.datasets.base import Benchmark, Dataset, DetectionBenchmark, DetectionDataset, Layout, Scan
+from lidar_models.datasets.coco import COCO
+from lidar_models.datasets.few_shot import CIFARFS, FC100, ImageFolders, MiniImageNet
 from lidar_models.datasets.kitti import KITTI
+from lidar_models.datasets.kitti_images import KITTIImages
 from lidar_models.datasets.nuscenes import NuScenesLidarseg
 from lidar_models.datasets.nuscenes_detection import NuScenesDetection
 from lidar_models.datasets.own import OwnData, OwnScans, OwnScenes
@@ -22,7 +25,10 @@ from lidar_models.datasets.waymo import Waymo
 from lidar_models.settings import look_up
 
 __all__ = [
+    "CIFARFS",
+    "COCO",
     "DATASETS",
+    "FC100",
     "KITTI",
     "OWN_LAYOUTS",
     "S3DIS",
@@ -32,7 +38,10 @@ __all__ = [
     "Dataset",
     "DetectionBenchmark",
     "DetectionDataset",
+    "ImageFolders",
+    "KITTIImages",
     "Layout",
+    "MiniImageNet",
     "NuScenesDetection",
     "NuScenesLidarseg",
     "OwnData",
@@ -64,6 +73,12 @@ DATASETS: dict[str, type[Any]] = {
     "sunrgbd": SUNRGBD,
     "scannet-boxes": ScanNetDetection,
     "rgbd": RGBDFrames,
+    "coco": COCO,
+    "kitti-images": KITTIImages,
+    "folders": ImageFolders,
+    "cifar-fs": CIFARFS,
+    "fc100": FC100,
+    "miniimagenet": MiniImageNet,
     "own": OwnScans,
     "own-boxes": OwnScenes,
 }
@@ -72,7 +87,8 @@ OWN_LAYOUTS = {"segment": "own", "detect": "own-boxes"}  # by task
 
 def task_of(dataset: Any) -> str:
     """What a data set, or its class, serves."""
-    return "detect" if hasattr(dataset, "scenes") else "pretrain" if hasattr(dataset, "pairs") else "segment"
+    by_method = "detect" if hasattr(dataset, "scenes") else "pretrain" if hasattr(dataset, "pairs") else "segment"
+    return getattr(dataset, "task", by_method)
 
 
 def open_dataset(data: Any, layout: str, own: OwnData | None = None, split: str = "train") -> Any:

@@ -28,23 +28,24 @@ class KITTI(DetectionBenchmark[Path]):
     # Any other type is -1. A detection is written as the first type that has its label.
     type_labels: ClassVar[dict[str, int]] = {"Car": 0, "Pedestrian": 1, "Cyclist": 2}
     headline: ClassVar[str | None] = "Car/3d/moderate"
+    inputs: ClassVar[tuple[str, str]] = "velodyne", ".bin"  # the frames' folder and suffix
 
     def __init__(self, root: Path) -> None:
         folder = root.resolve() if root.name in ("", "..") else root.absolute()
-        inside = (folder / "velodyne").is_dir()
+        inside = (folder / self.inputs[0]).is_dir()
         self.root = folder.parent if inside else folder
         self.training = folder if inside and folder.name != "testing" else self.root / "training"
         self.testing = self.root / "testing"
-        if not any((part / "velodyne").is_dir() for part in (self.training, self.testing)):
-            raise not_this_layout(root, "`training/velodyne` folder, as KITTI's object layout does")
+        if not any((part / self.inputs[0]).is_dir() for part in (self.training, self.testing)):
+            raise not_this_layout(root, f"`training/{self.inputs[0]}` folder, as KITTI's object layout does")
 
     def frames(self, split: str) -> list[Path]:
         folders = {**dict.fromkeys(("train", "val", "trainval"), self.training), "test": self.testing}
-        folder = look_up(folders, split, "split") / "velodyne"
-        names = sorted(path.stem for path in folder.glob("[!.]*.bin"))
+        folder = look_up(folders, split, "split") / self.inputs[0]
+        names = sorted(path.stem for path in folder.glob(f"[!.]*{self.inputs[1]}"))
         if split.lower() != "test":
             names = split_names(names, self.root / "ImageSets")[split.lower()]
-        return [folder / f"{name}.bin" for name in names]
+        return [folder / f"{name}{self.inputs[1]}" for name in names]
 
     def scenes(self, split: str) -> Sequence[Scene]:
         require_labels([_label_file(frame) for frame in self.frames(split)], split)
@@ -72,7 +73,7 @@ class KITTI(DetectionBenchmark[Path]):
     @classmethod
     def locate(cls, path: Path) -> tuple[Self, Path] | None:
         path = path.absolute()
-        inside = path.parent.name == "velodyne" and _beside(path, "calib", ".txt").is_file()
+        inside = path.parent.name == cls.inputs[0] and _beside(path, "calib", ".txt").is_file()
         return (cls(path.parent.parent), path) if inside else None
 
     def result_text(self, frame: Path, detections: Boxes) -> str:

@@ -5,6 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+# For users' folders: the names that they give the parts, and the parts of each split.
+SPLIT_FOLDERS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
+SPLIT_FOLDERS |= {"test": "test", "testing": "test"}
+SPLIT_PARTS = {"train": ("train",), "val": ("val",), "test": ("test",), "trainval": ("train", "val")}
+SPLIT_PARTS |= {"all": ("train", "val", "test")}
+
 
 class NotThisLayoutError(FileNotFoundError):
     pass

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from lidar_models.datasets.reading import subfolders
 from lidar_models.datasets.sunrgbd import PREPARED
+from lidar_models.files.images import SUFFIXES
 
 COLOR_WORDS = {"color", "colors", "colour", "colours", "rgb", "image", "images", "img"}
 DEPTH_WORDS = {"depth", "depths"}
 _ROLE_WORDS = COLOR_WORDS | DEPTH_WORDS | {"frame"}
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 class RGBDFiles(NamedTuple):
@@ -83,7 +83,7 @@ def _files(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
 
 
 def _images(folder: Path) -> list[Path]:
-    return _files(folder, _SUFFIXES)
+    return _files(folder, SUFFIXES)
 
 
 def _tokens(name: str) -> list[str]:

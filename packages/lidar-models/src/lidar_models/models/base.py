@@ -13,7 +13,7 @@ from lidar_models.settings import Settings
 
 class Architecture(Settings):
     name: str  # its key in `ARCHITECTURES`
-    task: ClassVar[str | None] = "segment"  # or "detect" or "pretrain"; None for any
+    task: ClassVar[str | None] = "segment"  # a key of `tasks.TASKS`; None for any
     summary: ClassVar[tuple[str, ...]] = ()  # the settings that tell its recipes apart
     needs_sensor: ClassVar[bool] = False  # whether it projects points from the origin, so that it cannot take tiles
     channels_taken: ClassVar[tuple[str, ...] | None] = None  # which of a user's data it gets by default; None is all
@@ -24,6 +24,10 @@ class Architecture(Settings):
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         """The settings that a user's own data calls for."""
         return {}
+
+    def load_published(self, network: Any, classes: Sequence[str]) -> list[str]:
+        """Before training, load any published weights that the settings name. Returns a line about each."""
+        return []
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
         """`build`, for networks that need the names."""

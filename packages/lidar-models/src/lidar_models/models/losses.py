@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lasermix.training import cross_entropy
@@ -35,3 +36,10 @@ def _falling_order(errors: Tensor) -> Tensor:
     tagged.sort()
     tagged &= 2**32 - 1
     return torch.from_numpy(tagged)
+
+
+def sigmoid_focal(logits: Tensor, targets: Tensor, alpha: float = 0.25) -> Tensor:
+    """The focal loss (Lin et al., ICCV 2017) of each element, with γ = 2. `targets` are 0 or 1."""
+    targets = targets.to(logits.dtype)
+    surprises = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return (alpha * targets + (1 - alpha) * (1 - targets)) * (logits.sigmoid() - targets) ** 2 * surprises

@@ -8,7 +8,7 @@ import numpy as np
 
 from lidar_models.boxes import Boxes
 from lidar_models.cloud import Cloud
-from lidar_models.datasets import DATASETS, DetectionBenchmark, semantickitti
+from lidar_models.datasets import DATASETS, DetectionBenchmark, semantickitti, task_of
 from lidar_models.datasets.own import OwnData, OwnScenes
 from lidar_models.datasets.own.scans import LAS_CLASSES, decoded, meanings, stored_labels
 from lidar_models.files.clouds import read_cloud
@@ -69,7 +69,7 @@ def draw_labels(
 def _scene(path: Path, cloud: Cloud) -> tuple[Cloud, Boxes | None]:
     """The cloud and any labelled boxes, as the data set around the file gives them, if there is one."""
     for layout in DATASETS.values():
-        if issubclass(layout, DetectionBenchmark) and (found := layout.locate(path)):
+        if task_of(layout) == "detect" and issubclass(layout, DetectionBenchmark) and (found := layout.locate(path)):
             dataset, frame = found
             return dataset.cloud(frame), dataset.objects(frame) if dataset.is_labelled(frame) else None
     if (file := OwnScenes.label_file(path)) is not None:

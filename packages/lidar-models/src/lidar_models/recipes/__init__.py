@@ -9,7 +9,7 @@ from typing import Any
 
 from lidar_models.model import Model
 from lidar_models.model_folder import assemble
-from lidar_models.recipes import centerpoint, detr3d, laser_mix, lasernet, link, pimae, ptv3
+from lidar_models.recipes import centerpoint, detr3d, groupfree3d, images, laser_mix, lasernet, link, pimae, ptv3
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.recipe import Recipe
 from lidar_models.settings import apply_changes, look_up
@@ -24,6 +24,8 @@ RECIPES = (
     | laser_mix.RECIPES
     | pimae.RECIPES
     | detr3d.RECIPES
+    | groupfree3d.RECIPES
+    | images.RECIPES
 )
 
 

@@ -19,18 +19,20 @@ class Optimizer(Settings):
 
     The "cosine" schedule rises linearly for `warmup_steps`, and then decays. "one-cycle" rises for `warmup_share` of
     the run and falls to `final_factor`, both along cosines, while the momentum does the opposite.
-    "exponential" falls to `final_factor` after the linear warm-up.
+    "exponential" falls to `final_factor` after the linear warm-up, and "drops" to a tenth at each of its `drops`.
     """
 
     name: Literal["sgd", "adamw", "muon"] = "sgd"
     learning_rate: PositiveFloat = 0.24
     block_factor: PositiveFloat = 1.0  # on the rate of parameters with "block" in their name
+    factors: dict[str, PositiveFloat] = Field(default_factory=dict)  # the same for other words
     momentum: float = Field(default=0.9, gt=0, lt=1)  # AdamW's β1
     second_momentum: float = Field(default=0.999, gt=0, lt=1)  # AdamW's β2
     max_gradient_norm: PositiveFloat | None = None
     weight_decay: NonNegativeFloat = 1e-4
     decay_vectors: bool = True  # whether biases, norms and tokens decay too
-    schedule: Literal["cosine", "one-cycle", "exponential"] = "cosine"
+    schedule: Literal["cosine", "one-cycle", "exponential", "drops"] = "cosine"
+    drops: tuple[PositiveFloat, ...] = ()  # as shares of the run
     warmup_steps: NonNegativeInt = 250
     warmup_epochs: PositiveInt | None = None  # if given, it takes the place of `warmup_steps`
     warmup_share: float = Field(default=0.04, gt=0, lt=1)
@@ -40,7 +42,8 @@ class Optimizer(Settings):
         kinds: dict[tuple[float, float], list[nn.Parameter]] = {(1.0, self.weight_decay): []}
         for name, parameter in model.named_parameters():
             decay = self.weight_decay * (self.decay_vectors or parameter.ndim > 1)
-            kinds.setdefault((self.block_factor if "block" in name else 1.0, decay), []).append(parameter)
+            factors = (factor for word, factor in ({"block": self.block_factor} | self.factors).items() if word in name)
+            kinds.setdefault((math.prod(factors, start=1.0), decay), []).append(parameter)
         groups = [
             {"params": group, "lr": self.learning_rate * factor, "weight_decay": decay}
             for (factor, decay), group in kinds.items()
@@ -57,6 +60,8 @@ class Optimizer(Settings):
             return self._cycle(step, steps, START_FACTOR, 1, self.final_factor)
         if step < self.warmup_steps:
             return (step + 1) / self.warmup_steps
+        if self.schedule == "drops":
+            return 0.1 ** sum(step >= round(share * steps) for share in self.drops)
         if self.schedule == "exponential":
             return self.final_factor ** (step / steps)
         return (1 + math.cos(math.pi * (step - self.warmup_steps) / steps)) / 2

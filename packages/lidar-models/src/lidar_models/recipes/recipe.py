@@ -11,6 +11,7 @@ from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.semi import SemiSupervision
 from lidar_models.settings import look_up
 from lidar_models.transforms import Augmentation, VoxelSampling
+from lidar_models.transforms.images import ImageAugmentation
 from lidar_models.transforms.mixing import Mixing
 from lidar_models.transforms.pasting import Pasting
 
@@ -23,6 +24,7 @@ class Recipe(ModelSettings):
     train_split: str = "train"
     val_split: str = "val"
     augmentation: Augmentation = Augmentation()
+    image_augmentation: ImageAugmentation = ImageAugmentation()  # for models of pictures
     sampling: VoxelSampling = VoxelSampling()
     mix3d: float = Field(default=0.0, ge=0, le=1)  # the probability that a pass's scans are merged in pairs
     mixing: Mixing = Mixing()
@@ -76,6 +78,8 @@ class Recipe(ModelSettings):
                 raise ValueError(f"{names[0]} is a setting of models that {task}, and this one is to {self.task}")
         if self.task == "pretrain" and (changes.jitter or self.past_frames):
             raise ValueError("an image's projection cannot follow augmentation.jitter or past_frames")
+        if self.task not in ("segment", "detect") and (self.past_frames or self.tile_size):
+            raise ValueError(f"past_frames and tile_size are for models of clouds, and this one is to {self.task}")
         if semi.unlabelled is not None and semi.method == "supervised":
             raise ValueError("supervised training has no use for unlabelled scans; set semi.method, say to lasermix")
         return self

@@ -13,7 +13,7 @@ from lidar_models.model import Model
 from lidar_models.model_config import ModelConfig
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Options:
     """How to run a model on files."""
 
@@ -22,6 +22,7 @@ class Options:
     alone: bool = False  # a model with past frames gets none
     field: str | None = None  # for the labels; by default a new one
     label_files: bool = False  # write `.label` files, even for formats that can hold labels
+    support: Path | None = None  # for a classifier: a few pictures of each class to choose among, in folders
     labels: Path | None = None  # to draw
     min_score: float = 0.3  # of the boxes that are drawn
 

@@ -27,10 +27,11 @@ from lidar_models.ranks import launcher, machines
 from lidar_models.recipes import Recipe, load_recipe
 from lidar_models.training.batches import passes_per_step
 from lidar_models.training.detection import DetectionLearner
+from lidar_models.training.images import ClassLearner, RectangleLearner, SightLearner
 from lidar_models.training.learner import Learner
 from lidar_models.training.planning import make_plan, start_from
 from lidar_models.training.pretraining import PretrainingLearner
-from lidar_models.training.run_folder import CHECKPOINT, RECIPE, AtomicCheckpoints, RunFolder
+from lidar_models.training.run_folder import CHECKPOINT, RECIPE, TAKEN, AtomicCheckpoints, RunFolder
 from lidar_models.training.segmentation import SegmentationLearner
 from lidar_models.training.semi import SemiSupervisedLearner
 
@@ -38,6 +39,9 @@ LEARNERS: dict[str, type[Learner]] = {
     "segment": SegmentationLearner,
     "detect": DetectionLearner,
     "pretrain": PretrainingLearner,
+    "detect-2d": RectangleLearner,
+    "detect-mono": SightLearner,
+    "classify": ClassLearner,
 }
 
 
@@ -69,10 +73,15 @@ def train(
         workers: processes that read data; by default none on the CPU, and up to 8 for each GPU.
     """
     out, target, cluster = Path(out), pick_device(device), launcher()
+    is_fresh = not isinstance(model, nn.Module)
     plan, dataset, model, notes = make_plan(model, data, recipe, settings or {})
     saved = out / CHECKPOINT if resume and (out / CHECKPOINT).exists() else None
-    if plan.init is not None and saved is None:
-        notes.append(start_from(plan.init, model))
+    if is_fresh and saved is None:
+        notes += plan.model.load_published(model.network, model.classes)
+    if moved := start_from(plan.init, model) if plan.init is not None and saved is None else []:
+        notes.append(
+            f"Took {len(moved)} of the {len(model.network.state_dict())} tensors from {plan.init}; {TAKEN} lists them"
+        )
     with _quiet_lightning(), tempfile.TemporaryDirectory(prefix="lidar-models-") as scratch:
         trainer = _trainer(plan, out, target, devices, cluster, stop_after)
         if workers is None:
@@ -85,6 +94,8 @@ def train(
             for note in notes:
                 console.print(note)
             _open_run(out, plan, learner.records(), resume)
+            if moved:
+                (out / TAKEN).write_text("".join(f"{name}\n" for name in moved), encoding="utf-8")
         learner.prepare(Path(scratch))
         trainer.fit_loop.epoch_loop.max_steps = min(learner.steps, stop_after or learner.steps)
         if trainer.is_global_zero:

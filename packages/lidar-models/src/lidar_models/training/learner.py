@@ -49,7 +49,7 @@ class Learner(lightning.LightningModule):
         return self.model
 
     def describe_data(self) -> str:
-        return f"{len(self.clips)} {'tiles' if self.recipe.tile_size else 'scans'}"
+        return f"{len(self.clips)} {'tiles' if self.recipe.tile_size else self.task.unit.replace('clouds', 'scans')}"
 
     def records(self) -> dict[str, Any]:
         """JSON files that the run keeps, by name. It resumes only if they would still be the same."""

@@ -22,6 +22,9 @@ MODULE_RECIPES = {
     "segment": "link-semantickitti-small",
     "detect": "link-centerpoint-kitti-small",
     "pretrain": "pimae-rgbd-small",
+    "detect-2d": "detr-scannet-small",
+    "detect-mono": "monodetr-kitti-small",
+    "classify": "few-shot-folders-small",
 }
 
 
@@ -47,7 +50,11 @@ def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -
         raise ValueError(f"the `data` settings are for your own files, but {data} is read as {plan.dataset}")
 
     torch.manual_seed(plan.seed)
-    config = plan.config(plan.classes or dataset.classes, getattr(dataset, "label_ids", None) if notes else None)
+    ids, classes = (
+        dict(zip(dataset.classes, getattr(dataset, "label_ids", ()), strict=False)),
+        plan.classes or dataset.classes,
+    )
+    config = plan.config(classes, [ids[name] for name in classes] if ids.keys() >= set(classes) else None)
     if not isinstance(module, Model):
         model = assemble(config, module)
     elif notes:
@@ -58,14 +65,14 @@ def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -
     return Plan(plan, dataset, model, notes)
 
 
-def start_from(run: str, model: Model) -> str:
-    """Load what `model` takes from a run. Returns a line about it."""
+def start_from(run: str, model: Model) -> list[str]:
+    """Load what `model` takes from a run. Returns the names of those tensors."""
     config = read_config(Path(run))
     if isinstance(config.model, OwnNetwork):  # its code is not stored, so there are only the weights to go by
         moved = take_weights(config, read_weights(Path(run)), model)
     else:
         moved = transfer_weights(load_model(run, device="cpu"), model)
-    return f"Took {len(moved)} of the {len(model.network.state_dict())} tensors from {run}"
+    return moved
 
 
 def _task_of(module: nn.Module, data: Any) -> str:

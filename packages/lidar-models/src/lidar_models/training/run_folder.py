@@ -14,7 +14,7 @@ from lidar_models.files.saving import atomic
 from lidar_models.model_folder import save_model
 from lidar_models.progress import console, progress_bar
 
-RECIPE, CHECKPOINT, LOG = "recipe.json", "checkpoint.ckpt", "log.jsonl"
+RECIPE, CHECKPOINT, LOG, TAKEN = "recipe.json", "checkpoint.ckpt", "log.jsonl", "transferred.txt"
 
 
 class AtomicCheckpoints(TorchCheckpointIO):

@@ -11,6 +11,7 @@ import numpy as np
 
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.own.settings import OwnData, Value
+from lidar_models.datasets.reading import SPLIT_FOLDERS, SPLIT_PARTS
 from lidar_models.files.clouds import find_clouds, read_cloud
 from lidar_models.progress import track
 from lidar_models.settings import look_up
@@ -19,10 +20,6 @@ from lidar_models.tiles import lies_far, sample_of
 MAX_CLASSES = 1000
 SURVEY_POINTS = 500_000  # no sensor's single scan has more
 FEW_FILES = 5  # a survey in fewer is split within each file
-SPLIT_FOLDERS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
-SPLIT_FOLDERS |= {"test": "test", "testing": "test"}
-_SPLIT_PARTS = {"train": ("train",), "val": ("val",), "test": ("test",), "trainval": ("train", "val")}
-_SPLIT_PARTS |= {"all": ("train", "val", "test")}
 
 
 class Frame(NamedTuple):
@@ -89,7 +86,7 @@ class OwnFolder:
         )
 
     def frames(self, split: str) -> list[Frame]:
-        return [frame for part in look_up(_SPLIT_PARTS, split, "split") for frame in self.parts[part]]
+        return [frame for part in look_up(SPLIT_PARTS, split, "split") for frame in self.parts[part]]
 
     def name(self, path: Path) -> str:
         return path.name if path == self.root else path.relative_to(self.root).as_posix()

@@ -1,7 +1,5 @@
 """Point cloud files: reading them, and writing copies with a label for each point."""
 
-import os
-import re
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -13,6 +11,7 @@ from lidar_models.cloud import Cloud
 from lidar_models.files.clouds import arrays, las, pcd, ply, text
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder
 from lidar_models.files.errors import naming
+from lidar_models.files.finding import find_files
 
 
 class Format(NamedTuple):
@@ -69,16 +68,12 @@ def holds_clouds(path: Path) -> bool:
 
 def find_clouds(path: Path) -> list[Path]:
     """A cloud itself, or all those in and below a folder, with `scan9` before `scan10`."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist")
+    files = find_files(path, skipping=_LABEL_FOLDERS)
     if not holds_clouds(path):
         return [path]
-    found = []
-    for folder, below, names in os.walk(path, followlinks=True):
-        below[:] = [name for name in below if not name.startswith(".") and name.lower() not in _LABEL_FOLDERS]
-        files = [Path(folder, name) for name in names if not (name.startswith(".") or name.endswith(_VOTENET_LABELS))]
-        found += [Path(folder)] if is_scene_folder(Path(folder)) else [f for f in files if f.suffix.lower() in FORMATS]
+    files = [file for file in files if file.suffix.lower() in FORMATS and not file.name.endswith(_VOTENET_LABELS)]
+    found = list(dict.fromkeys(file.parent if is_scene_folder(file.parent) else file for file in files))
     # Beside clouds of other formats, .txt files are notes, poses or labels.
     if not (clouds := [file for file in found if file.suffix.lower() != ".txt"] or found):
         raise FileNotFoundError(f"{path} holds no point clouds ({', '.join(FORMATS)})")
-    return sorted(clouds, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), file))
+    return clouds

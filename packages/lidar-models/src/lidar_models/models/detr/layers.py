@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -31,22 +32,32 @@ class Attention(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    """Pre-norm: attention among the queries, attention to the memory, and a feed-forward layer.
+    """Attention among the queries, attention to the memory, and a feed-forward layer.
 
-    `cross` may be any module that takes queries, keys, values and the further arguments of `forward`.
+    `cross` may be any module that takes queries, keys, values and the further arguments of `forward`. Norms come
+    before each part, or with `post_norm` after its sum. With `placed_values`, values carry positions as keys do.
     """
 
-    def __init__(self, width: int, heads: int, hidden: int, dropout: float, cross: nn.Module | None = None) -> None:
+    def __init__(
+        self, width: int, heads: int, hidden: int, dropout: float, cross: nn.Module | None = None, *,
+        post_norm: bool = False, placed_values: bool = False,
+    ) -> None:  # fmt: skip
         super().__init__()
         self.among, self.cross = Attention(width, heads, dropout), cross or Attention(width, heads, dropout)
         self.feed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, width))
         self.norms, self.dropout = nn.ModuleList(nn.LayerNorm(width) for _ in range(3)), nn.Dropout(dropout)
+        self.post_norm, self.placed_values = post_norm, placed_values
 
-    def forward(self, x: Tensor, places: Tensor, memory: Tensor, memory_places: Tensor, *further: Tensor) -> Tensor:
-        normed = self.norms[0](x)
-        x = x + self.dropout(self.among(normed + places, normed + places, normed))
-        x = x + self.dropout(self.cross(self.norms[1](x) + places, memory + memory_places, memory, *further))
-        return x + self.dropout(self.feed(self.norms[2](x)))
+    def forward(self, x: Tensor, places: Tensor, memory: Tensor, memory_places: Tensor, *further: Any) -> Tensor:
+        keys = memory + memory_places
+        parts: Any = (
+            lambda x: self.among(x + places, x + places, x + places if self.placed_values else x),
+            lambda x: self.cross(x + places, keys, keys if self.placed_values else memory, *further),
+            self.feed,
+        )
+        for part, norm in zip(parts, self.norms, strict=True):
+            x = norm(x + self.dropout(part(x))) if self.post_norm else x + self.dropout(part(norm(x)))
+        return x
 
 
 def mlp(widths: Sequence[int], *, out: int | None = None, dropout: float = 0.0) -> nn.Module:

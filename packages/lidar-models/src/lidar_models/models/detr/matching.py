@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lidar_models.models.losses import sigmoid_focal
+
 
 class Matches(NamedTuple):
     """A row for each match. The first three index predictions of shape (layers, B, queries, ...)."""
@@ -48,3 +50,23 @@ def set_class_loss(logits: Tensor, matches: Matches, labels: Tensor, background_
     weights = torch.where(targets == background, background_weight, targets >= 0).flatten(1)
     surprises = F.cross_entropy(logits.float().movedim(3, 1), targets, ignore_index=-1, reduction="none").flatten(1)
     return ((surprises * weights).sum(1) / weights.sum(1).clamp(min=1e-6)).sum()
+
+
+def set_focal_loss(logits: Tensor, matches: Matches, labels: Tensor) -> Tensor:
+    """The focal loss of each query and class, for logits (layers, B, queries, classes) with no background among them.
+
+    A query that is matched to an object labelled -1 does not count.
+    """
+    targets = torch.full(logits.shape[:3], logits.shape[3], device=logits.device)
+    targets[matches[:3]] = labels[matches.target]
+    wanted = targets[..., None] == torch.arange(logits.shape[3], device=logits.device)
+    return sigmoid_focal(logits.float(), wanted) * (targets >= 0)[..., None]
+
+
+def rectangle_giou(a: Tensor, b: Tensor) -> Tensor:
+    """The generalised IoU of rectangles (..., 4) of left, top, right and bottom, whose shapes broadcast."""
+    (low_a, high_a), (low_b, high_b) = a.chunk(2, -1), b.chunk(2, -1)
+    shared = (high_a.minimum(high_b) - low_a.maximum(low_b)).clamp(min=0).prod(-1)
+    union = ((high_a - low_a).prod(-1) + (high_b - low_b).prod(-1) - shared).clamp(min=1e-12)
+    hull = (high_a.maximum(high_b) - low_a.minimum(low_b)).prod(-1).clamp(min=1e-12)
+    return shared / union - 1 + union / hull

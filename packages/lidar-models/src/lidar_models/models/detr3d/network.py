@@ -10,7 +10,8 @@ from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import Attention, DecoderLayer, mlp
 from lidar_models.models.detr3d.predictions import Predictions, detections, set_losses
 from lidar_models.models.detr3d.settings import DETR3D
-from mmae3d import EncoderLayer, ball_query, farthest_point_sample, gather_points
+from lidar_models.models.indoor import grouped, sampled
+from mmae3d import EncoderLayer, farthest_point_sample, gather_points
 
 
 class LocalAttention(Attention):
@@ -65,15 +66,13 @@ class DETR3DNetwork(nn.Module):
         self.heads = nn.ModuleList(mlp([width] * 3, out=size, dropout=settings.head_dropout) for size in sizes)
 
     def forward(self, points: Tensor, batch: Tensor) -> Predictions:
-        settings, clouds = self.settings, self._sampled(points.float(), batch)
+        settings, clouds = self.settings, sampled(points.float(), batch, self.settings.points, self.training)
         xyz, dtype = clouds[..., :3].contiguous(), self.norm.weight.dtype
         low, high = xyz.aminmax(dim=1, keepdim=True)
         extents = (high - low).clamp(min=0.1)
 
         centres = gather_points(xyz, farthest_point_sample(xyz, settings.tokens))
-        members = ball_query(centres, xyz, settings.radius, settings.neighbours)
-        groups = gather_points(clouds, members.where(members >= 0, members[..., :1]))
-        groups = torch.cat([(groups[..., :3] - centres[:, :, None]) / settings.radius, groups[..., 3:]], dim=3)
+        groups = grouped(centres, xyz, clouds[..., 3:], settings.radius, settings.neighbours)
         memory = self.projection(self.encoder(self.groups(groups.to(dtype)).max(2).values))
 
         # The first points of a farthest-point sample are themselves the smaller sample.
@@ -101,15 +100,6 @@ class DETR3DNetwork(nn.Module):
     @torch.no_grad()
     def decode(self, output: Predictions) -> BoxBatch:
         return detections(self.settings, output)
-
-    def _sampled(self, points: Tensor, batch: Tensor) -> Tensor:
-        """(B, points, C) in a random order, which outside training is always the same. A small cloud repeats."""
-        clouds, count = [], self.settings.points
-        for rows in batch.argsort(stable=True).split(batch.bincount(minlength=1).tolist()):
-            cloud = points[rows] if len(rows) else points.new_zeros(1, points.shape[1])
-            order = torch.randperm(len(cloud), generator=None if self.training else torch.Generator().manual_seed(0))
-            clouds.append(cloud[order[torch.arange(count) % len(cloud)]])
-        return torch.stack(clouds)
 
     def _fourier(self, unit: Tensor) -> Tensor:
         phases = math.tau * (unit[..., None] * self.frequencies.float()).sum(2)

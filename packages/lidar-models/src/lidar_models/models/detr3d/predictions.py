@@ -1,9 +1,7 @@
 """What 3DETR predicts, its losses, and the detections that come of it."""
 
-import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +9,8 @@ from torch import Tensor
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import match, set_class_loss
 from lidar_models.models.detr3d.settings import DETR3D
-from rangeview import box_corners, box_giou_3d, box_iou_3d, count_points_in_boxes
+from lidar_models.models.headings import from_bins, to_bins
+from rangeview import box_giou_3d
 
 
 class Predictions(NamedTuple):
@@ -28,15 +27,13 @@ class Predictions(NamedTuple):
 
     @property
     def boxes(self) -> Tensor:
-        bins, best = self.rests.shape[3], self.bin_logits.argmax(3, keepdim=True)
-        yaws = ((2 * best + self.rests.gather(3, best)) * math.pi / bins + math.pi) % math.tau - math.pi
-        return torch.cat([self.centers, self.sizes, yaws * (bins > 1)], dim=3)
+        return torch.cat([self.centers, self.sizes, from_bins(self.bin_logits, self.rests)], dim=3)
 
 
 def set_losses(settings: DETR3D, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
     """Every layer is matched anew, and their losses add up."""
     bins, costs, weights = settings.heading_bins, settings.costs, settings.weights
-    truth = objects.boxes.float() if bins > 1 else hulls(objects.boxes.float())
+    truth = settings.targets(objects)
     boxes, chances = out.boxes.nan_to_num(0, 0, 0), out.logits.detach().softmax(3)
 
     def cost(cloud: int, rows: Tensor) -> Tensor:
@@ -49,8 +46,7 @@ def set_losses(settings: DETR3D, out: Predictions, objects: BoxBatch) -> dict[st
     classes = set_class_loss(out.logits, matches, objects.labels, weights.background)
     *places, target = (column[objects.labels[matches.target] >= 0] for column in matches)
     at, wanted, cloud = tuple(places), truth[target], places[1]
-    in_bins = wanted[:, 6] * bins / math.tau
-    wanted_bins, wanted_rests = in_bins.round().long() % bins, 2 * (in_bins - in_bins.round())
+    wanted_bins, wanted_rests = to_bins(wanted[:, 6], bins)
     terms = {
         "center": ((out.centers[at] - wanted[:, :3]) / out.extents[cloud]).abs(),
         "size": ((out.sizes[at] - wanted[:, 3:6]) / out.size_scales[cloud]).abs(),
@@ -65,32 +61,5 @@ def set_losses(settings: DETR3D, out: Predictions, objects: BoxBatch) -> dict[st
 
 
 def detections(settings: DETR3D, out: Predictions) -> BoxBatch:
-    found = []
-    for cloud, (boxes, chances) in enumerate(zip(out.boxes[-1], out.logits[-1].softmax(2)[..., :-1], strict=True)):
-        objectness, best = chances.sum(1), chances.argmax(1)
-        filled = count_points_in_boxes(out.xyz[cloud], boxes) >= settings.min_points
-        rows = objectness.argsort(descending=True, stable=True)
-        rows = rows[(filled & (objectness > settings.min_objectness))[rows]]
-        rows = rows[_unsuppressed(hulls(boxes[rows]), best[rows], settings.nms_iou)]
-        every = torch.arange(chances.shape[1], device=rows.device).expand(len(rows), -1)
-        labels = every if settings.emit == "every class" else best[rows, None]
-        rows, labels = rows.repeat_interleave(labels.shape[1]), labels.flatten()
-        found.append((boxes[rows], labels, torch.full_like(rows, cloud), chances[rows, labels] * objectness[rows]))
-    columns = list(map(torch.cat, zip(*found, strict=True)))
-    order = columns[3].argsort(descending=True, stable=True)
-    return BoxBatch(*(column[order] for column in columns))
-
-
-def hulls(boxes: Tensor) -> Tensor:
-    """The axis-aligned box around each."""
-    low, high = box_corners(boxes).aminmax(dim=1)
-    return F.pad(torch.cat([(low + high) / 2, high - low], dim=1), (0, 1))
-
-
-def _unsuppressed(boxes: Tensor, labels: Tensor, iou: float) -> Tensor:
-    """NMS within each class by the IoU of volumes, for boxes that come best first. Returns a mask."""
-    clashes = ((box_iou_3d(boxes, boxes) > iou) & (labels[:, None] == labels)).cpu().numpy()
-    kept = np.zeros(len(boxes), bool)
-    for row, rivals in enumerate(clashes):
-        kept[row] = not (rivals & kept).any()
-    return torch.from_numpy(kept).to(boxes.device)
+    chances = out.logits[-1].softmax(2)[..., :-1]
+    return settings.detections(out.xyz, out.boxes[-1], chances, chances.sum(2))

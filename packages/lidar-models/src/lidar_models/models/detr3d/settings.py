@@ -1,13 +1,13 @@
 """3DETR's settings."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from lidar_models.data_profile import Profile, rounded
-from lidar_models.models.base import Architecture
+from lidar_models.models.indoor import IndoorDetector
 from lidar_models.settings import Settings
 
 
@@ -30,14 +30,11 @@ class LossWeights(Settings):
     giou: NonNegativeFloat = 0
 
 
-class DETR3D(Architecture):
+class DETR3D(IndoorDetector):
     """The defaults are those of PiMAE's authors for SUN RGB-D."""
 
-    task = "detect"
     summary = ("tokens", "width", "encoder_depth", "decoder_depth", "queries")
-    channels_taken = "x", "y", "z"
     name: str = "3detr"
-    points: PositiveInt = 20_000
     tokens: int = Field(default=2048, ge=2)
     radius: PositiveFloat = 0.2
     neighbours: PositiveInt = 64
@@ -51,7 +48,6 @@ class DETR3D(Architecture):
     decoder_hidden: PositiveInt = 256
     dropout: float = Field(default=0.1, ge=0, lt=1)
     head_dropout: float = Field(default=0.3, ge=0, lt=1)
-    heading_bins: PositiveInt = 12  # with 1, boxes are axis-aligned
     # The next four depart from the paper, for short runs.
     local_attention: bool = False
     reach: PositiveFloat = 0.5  # metres from a query to its box's centre, along each axis
@@ -59,10 +55,6 @@ class DETR3D(Architecture):
     matches: PositiveInt = 1  # queries for each object
     costs: Costs = Costs()
     weights: LossWeights = LossWeights()
-    min_points: int = Field(default=5, ge=0)
-    min_objectness: float = Field(default=0.05, ge=0, lt=1)
-    nms_iou: float = Field(default=0.25, ge=0, le=1)
-    emit: Literal["every class", "best class"] = "every class"
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         from lidar_models.models.detr3d.network import DETR3DNetwork  # which is built from these settings
@@ -72,8 +64,6 @@ class DETR3D(Architecture):
         return DETR3DNetwork(self, in_channels, classes)
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
-        if data.boxes is None or not len(data.boxes):
-            return {}
-        largest, turned = rounded(1.2 * data.boxes[:, 3:6].max()), data.boxes[:, 6].any()
-        changes: dict[str, Any] = {"heading_bins": 12} if turned and self.heading_bins == 1 else {}
-        return changes | ({"size_scale": largest} if self.size_scale and self.size_scale < largest else {})
+        largest = 0 if data.boxes is None else rounded(1.2 * data.boxes[:, 3:6].max(initial=0))
+        wider = {"size_scale": largest} if self.size_scale and self.size_scale < largest else {}
+        return super().fitted(data, channels, tile_size) | wider

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...datasets.sunrgbd import LAST_VALIDATION_ID
+from ..glyphs import simulate_glyphs
 from ..rooms import View, simulate_room
 from ..sensors import Sensor, check_count, find_sensor
 from ..sequence import Frame, simulate_sequence
@@ -23,7 +24,7 @@ class Format(NamedTuple):
     most_scenes: tuple[float, float] = (math.inf, math.inf)  # for training and for validation
 
 
-ROOMS_FORMAT = "sunrgbd"
+ROOMS_FORMAT, GLYPHS_FORMAT = "sunrgbd", "glyphs"
 # The layouts for streets.
 FORMATS = {
     "semantickitti": Format(semantickitti.write, "hdl64e"),
@@ -46,11 +47,14 @@ def simulate(
 ) -> None:
     """Writes a data set with `frames` labelled frames per scene into `out`, a new or empty folder.
 
-    Every scene is another street, or for "sunrgbd" another room. A street's `sensor` defaults to the format's own.
+    Every scene is another street, for "sunrgbd" another room, and for "glyphs" another class.
+    A street's `sensor` defaults to the format's own.
     `progress(done, total)` counts scans.
     """
-    if format not in (*FORMATS, ROOMS_FORMAT):
-        raise ValueError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}, {ROOMS_FORMAT}")
+    if format not in (*FORMATS, ROOMS_FORMAT, GLYPHS_FORMAT):
+        raise ValueError(
+            f"unknown format {format!r}; choose from {', '.join(FORMATS)}, {ROOMS_FORMAT}, {GLYPHS_FORMAT}"
+        )
     sizes = {"train": train_scenes, "val": val_scenes}
     for split, size in sizes.items():
         check_count(f"{split}_scenes", size, least=0)
@@ -62,12 +66,14 @@ def simulate(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise FileExistsError(f"{out} exists and is not an empty folder")
 
-    if format != ROOMS_FORMAT:
+    if format in FORMATS:
         _write_streets(out, format, sizes, frames, sensor, seed, progress)
-    elif sensor is None:
+    elif sensor is not None:
+        raise ValueError(f"{format} has a camera, and takes no sensor")
+    elif format == ROOMS_FORMAT:
         _write_rooms(out, sizes, frames, seed, progress)
     else:
-        raise ValueError(f"{ROOMS_FORMAT} has an RGB-D camera, and takes no sensor")
+        _write_glyphs(out, sizes, frames, seed)
 
 
 def _write_streets(
@@ -104,6 +110,14 @@ def _write_rooms(out: Path, sizes: dict[str, int], frames: int, seed: int, tell:
 
     for split in sizes:
         sunrgbd.write(out, split, views(split))
+
+
+def _write_glyphs(out: Path, sizes: dict[str, int], frames: int, seed: int) -> None:
+    for split, size in sizes.items():
+        for index in range(size):
+            (folder := out / split / f"{split}-{index:03d}").mkdir(parents=True)
+            for number, picture in enumerate(simulate_glyphs(_scene_seed(seed, split, index), frames=frames)):
+                picture.save(folder / f"{number:03d}.png")
 
 
 def _scene_seed(seed: int, split: str, index: int) -> tuple[int, int, int]:

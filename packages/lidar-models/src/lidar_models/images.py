@@ -1,0 +1,48 @@
+"""Pictures, and what is found in them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lidar_models.files.kitti_camera import Camera
+
+
+class Photo(NamedTuple):
+    image: np.ndarray  # (H, W, 3) uint8 red, green and blue
+    camera: Camera | None = None  # a monocular 3D detector needs it
+
+
+@dataclass(frozen=True)
+class Rectangles:
+    """The objects of one picture. `rectangles[rows]` selects some of them.
+
+    Attributes:
+        boxes: (M, 4) left, top, right and bottom, in pixels from the picture's corner.
+        box_labels: (M,) from 0 to C - 1. Among labels, -1 is a crowd, which is not trained on.
+        scores: (M,) from 0 to 1, for detections.
+    """
+
+    boxes: np.ndarray
+    box_labels: np.ndarray
+    scores: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: Any) -> "Rectangles":
+        return Rectangles(self.boxes[rows], self.box_labels[rows], None if self.scores is None else self.scores[rows])
+
+
+class Classification(NamedTuple):
+    classes: tuple[str, ...]
+    scores: np.ndarray  # (C,) a probability for each
+
+    @property
+    def name(self) -> str:
+        return self.classes[int(self.scores.argmax())]
+
+
+class LabelledPhoto(NamedTuple):
+    photo: Photo
+    labels: Any  # `Rectangles`, `Boxes` or a class's number

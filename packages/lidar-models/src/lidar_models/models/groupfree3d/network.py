@@ -1,0 +1,74 @@
+"""The seeds that score best become queries, and each decoder layer improves their boxes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lidar_models.models.detection import BoxBatch
+from lidar_models.models.detr import DecoderLayer, mlp
+from lidar_models.models.groupfree3d.pointnet import PointNet2
+from lidar_models.models.groupfree3d.predictions import Predictions, Stage, losses
+from lidar_models.models.groupfree3d.settings import GroupFree3D
+from lidar_models.models.indoor import sampled
+from mmae3d import EncoderLayer, gather_points
+
+
+class GroupFree3DNetwork(nn.Module):
+    size_sums: Tensor  # (C, 4) the labelled lengths, widths and heights so far, and their count
+
+    def __init__(self, settings: GroupFree3D, in_channels: int, classes: int) -> None:
+        super().__init__()
+        self.settings, width, inner, depth = settings, settings.width, settings.encoder_width, settings.decoder_depth
+        self.backbone = PointNet2(settings, in_channels)
+        options: dict[str, Any] = {"hidden": settings.encoder_hidden, "dropout": settings.dropout}
+        self.encoder = nn.Sequential(
+            *(EncoderLayer(inner, settings.heads, **options) for _ in range(settings.encoder_depth))
+        )
+        if settings.encoder_depth:
+            self.into_encoder = nn.Linear(width, inner)
+            self.from_encoder = nn.Sequential(nn.LayerNorm(inner), nn.Linear(inner, width))
+        self.sampler = mlp([width] * 3, out=1)
+        self.decoder_inputs = nn.ModuleList(nn.Linear(width, width) for _ in ("queries", "keys"))
+        self.decoder_box_places = nn.ModuleList(mlp([6, width], out=width) for _ in range(depth))
+        self.decoder_seed_places = nn.ModuleList(mlp([3, width], out=width) for _ in range(depth))
+        layer = width, settings.decoder_heads, settings.decoder_hidden, settings.dropout
+        self.decoder = nn.ModuleList(DecoderLayer(*layer, post_norm=True, placed_values=True) for _ in range(depth))
+        self.parts = 1, classes, 3, classes, 3 * classes, settings.heading_bins, settings.heading_bins  # of a `Stage`
+        self.heads = nn.ModuleList(mlp([width] * 3, out=sum(self.parts)) for _ in range(depth + 1))
+        self.register_buffer("size_sums", torch.ones(classes, 4))
+
+    def forward(self, points: Tensor, batch: Tensor) -> Predictions:
+        clouds = sampled(points.float(), batch, self.settings.points, self.training)
+        seeds, features = self.backbone(clouds)
+        if self.settings.encoder_depth:
+            features = features + self.from_encoder(self.encoder(self.into_encoder(features)))
+        scores = self.sampler(features)[..., 0].float()
+        chosen = scores.argsort(descending=True, stable=True)[:, : self.settings.queries]
+        anchors, x = gather_points(seeds, chosen), gather_points(features, chosen)
+        templates = self.size_sums[:, :3].float() / self.size_sums[:, 3:].float()
+
+        stages = [self._stage(self.heads[0](x), anchors, templates)]
+        x, memory, dtype = self.decoder_inputs[0](x), self.decoder_inputs[1](features), next(self.parameters()).dtype
+        for index, layer in enumerate(self.decoder):
+            places = self.decoder_box_places[index](stages[-1].boxes[..., :6].detach().to(dtype))
+            x = layer(x, places, memory, self.decoder_seed_places[index](seeds.to(dtype)))
+            stages.append(self._stage(self.heads[index + 1](x), anchors, templates))
+        return Predictions(stages, scores, chosen, seeds, clouds[..., :3])
+
+    def _stage(self, output: Tensor, anchors: Tensor, templates: Tensor) -> Stage:
+        objectness, logits, offsets, size_logits, size_rests, *heading = output.float().split(self.parts, dim=2)
+        sizes = size_logits, size_rests.unflatten(2, (-1, 3)), templates
+        return Stage(objectness[..., 0], logits, anchors + offsets, *sizes, *heading)
+
+    def loss(self, output: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
+        if self.training:  # so that a class's template is its mean size, on any data
+            known = objects.labels >= 0
+            sizes = nn.functional.pad(self.settings.targets(objects)[known, 3:6], (0, 1), value=1)
+            self.size_sums.index_add_(0, objects.labels[known], sizes.to(self.size_sums.dtype))
+        return losses(self.settings, output, objects)
+
+    @torch.no_grad()
+    def decode(self, output: Predictions) -> BoxBatch:
+        last = output.stages[-1]
+        return self.settings.detections(output.xyz, last.boxes, last.logits.softmax(2), last.objectness.sigmoid())

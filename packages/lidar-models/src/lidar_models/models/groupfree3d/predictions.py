@@ -1,0 +1,91 @@
+"""What GroupFree3D predicts, and its losses. There is no matching: a query learns the box that its point lies in."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lidar_models.models.detection import BoxBatch
+from lidar_models.models.groupfree3d.settings import GroupFree3D
+from lidar_models.models.headings import from_bins, to_bins
+from lidar_models.models.losses import sigmoid_focal
+from rangeview import points_in_boxes
+
+SKIN = 0.02  # metres around a box that count as in it, since points lie on its very faces
+
+
+class Stage(NamedTuple):
+    """(B, queries, ...), but for the templates."""
+
+    objectness: Tensor
+    logits: Tensor
+    centers: Tensor
+    size_logits: Tensor  # for each class's template
+    size_rests: Tensor  # (B, queries, C, 3) as shares of each template
+    templates: Tensor  # (C, 3)
+    bin_logits: Tensor
+    rests: Tensor
+
+    @property
+    def boxes(self) -> Tensor:
+        best = self.size_logits.argmax(2)
+        rests = self.size_rests.gather(2, best[..., None, None].expand(-1, -1, 1, 3))[:, :, 0]
+        sizes = (self.templates[best] * (1 + rests)).clamp(min=0)
+        return torch.cat([self.centers, sizes, from_bins(self.bin_logits, self.rests)], dim=2)
+
+
+class Predictions(NamedTuple):
+    stages: list[Stage]  # the proposals, and then each decoder layer's
+    seed_scores: Tensor  # (B, seeds)
+    chosen: Tensor  # (B, queries) among the seeds
+    seeds: Tensor  # (B, seeds, 3)
+    xyz: Tensor  # (B, N, 3) the points that the network saw
+
+
+def losses(settings: GroupFree3D, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
+    """Each term is a mean over the stages."""
+    truth, weights = settings.targets(objects), settings.weights
+    owners, positive = seed_targets(out.seeds, truth, objects.batch, settings.positives)
+    counted = F.pad(objects.labels, (0, 1))[owners] >= 0  # a seed on an ignored object is neither right nor wrong
+    sampling = (sigmoid_focal(out.seed_scores, positive) * counted).mean()
+
+    owners, counted = owners.gather(1, out.chosen), counted.gather(1, out.chosen)
+    on_object = (owners >= 0) & counted
+    wanted, labels, count = truth[owners[on_object]], objects.labels[owners[on_object]], on_object.sum().clamp(min=1)
+    rows, (bins, rests) = torch.arange(len(labels)), to_bins(wanted[:, 6], settings.heading_bins)
+    objectness = regression = choices = torch.zeros((), device=truth.device)
+    for stage in out.stages:
+        objectness = objectness + (sigmoid_focal(stage.objectness, on_object) * counted).mean()
+        errors = (
+            stage.centers[on_object] - wanted[:, :3],
+            stage.size_rests[on_object][rows, labels] - (wanted[:, 3:6] / stage.templates[labels] - 1),
+            stage.rests[on_object][rows, bins] - rests,
+        )
+        # As in the stock code, only the centre's loss keeps a slope of 1; those of the rests are Huber's.
+        for error, delta, factor in zip(errors, settings.deltas, (1, *settings.deltas[1:]), strict=True):
+            regression = (
+                regression + factor * F.smooth_l1_loss(error, 0 * error.detach(), beta=delta, reduction="sum") / count
+            )
+        for logits, answers in (stage.logits, labels), (stage.size_logits, labels), (stage.bin_logits, bins):
+            choices = choices + F.cross_entropy(logits[on_object], answers, reduction="sum") / count
+    terms = {"objectness": objectness, "regression": regression, "choices": choices}
+    means = {name: getattr(weights, name) * term / len(out.stages) for name, term in terms.items()}
+    return means | {"sampling": weights.sampling * sampling}
+
+
+def seed_targets(seeds: Tensor, boxes: Tensor, batch: Tensor, positives: int) -> tuple[Tensor, Tensor]:
+    """(B, seeds) each one's box or -1, and whether it is among that box's nearest to the centre, in its own sizes."""
+    owners, positive = (
+        torch.full_like(seeds[..., 0], -1, dtype=torch.int64),
+        torch.zeros_like(seeds[..., 0], dtype=torch.bool),
+    )
+    for cloud in batch.unique().tolist():
+        rows = (batch == cloud).nonzero()[:, 0]
+        rows = rows[boxes[rows, 3:6].prod(1).argsort(stable=True)]  # a point in two boxes belongs to the smaller
+        grown = boxes[rows] + boxes.new_tensor([0, 0, 0, *[2 * SKIN] * 3, 0])
+        owners[cloud] = F.pad(rows, (0, 1), value=-1)[points_in_boxes(seeds[cloud], grown)]
+        distances = ((seeds[cloud] - grown[:, None, :3]) / grown[:, None, 3:6]).norm(dim=2)
+        nearest = distances.masked_fill(owners[cloud] != rows[:, None], torch.inf).topk(positives, largest=False)
+        positive[cloud, nearest.indices[nearest.values.isfinite()]] = True
+    return owners, positive

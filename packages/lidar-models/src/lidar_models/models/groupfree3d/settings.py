@@ -1,0 +1,54 @@
+"""GroupFree3D's settings."""
+
+from typing import Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import nn
+
+from lidar_models.models.indoor import IndoorDetector
+from lidar_models.settings import Settings
+
+
+class LossWeights(Settings):
+    sampling: NonNegativeFloat = 8
+    objectness: NonNegativeFloat = 1
+    regression: NonNegativeFloat = 10  # the centre, and the rests of size and heading
+    choices: NonNegativeFloat = 1  # the class, the size's template and the heading's bin
+
+
+class GroupFree3D(IndoorDetector):
+    """The defaults are the stock network for SUN RGB-D, plus PiMAE's six layers. Lists have a value for each level."""
+
+    summary = ("centres", "width", "encoder_depth", "decoder_depth", "queries")
+    name: str = "groupfree3d"
+    centres: tuple[int, ...] = Field(default=(2048, 1024, 512, 256), min_length=3)  # the second level's are the seeds
+    radii: tuple[PositiveFloat, ...] = (0.2, 0.4, 0.8, 1.2)
+    neighbours: tuple[PositiveInt, ...] = (64, 32, 16, 16)
+    group_channels: tuple[tuple[PositiveInt, ...], ...] = ((64, 64, 128), *[(128, 128, 256)] * 3)
+    width: PositiveInt = 288
+    encoder_depth: NonNegativeInt = 6  # 0 is the stock network
+    encoder_width: PositiveInt = 256
+    heads: PositiveInt = 4  # of the encoder
+    encoder_hidden: PositiveInt = 128
+    queries: int = Field(default=256, ge=2)
+    decoder_depth: PositiveInt = 6
+    decoder_heads: PositiveInt = 8
+    decoder_hidden: PositiveInt = 2048
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    positives: PositiveInt = 4  # the seeds of an object, nearest its centre, that should become queries
+    deltas: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1 / 9, 1 / 16, 0.04)  # of centre, size and heading
+    weights: LossWeights = LossWeights()
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        if len({len(self.centres), len(self.radii), len(self.neighbours), len(self.group_channels)}) > 1:
+            raise ValueError("centres, radii, neighbours and group_channels need a value for each level")
+        counts = [self.points, *self.centres, 3]
+        if counts != sorted(counts, reverse=True) or self.centres[1] < max(self.queries, self.positives):
+            raise ValueError("points and centres must fall to 3 at the least, and the second level hold the queries")
+        return self
+
+    def build(self, in_channels: int, classes: int) -> nn.Module:
+        from lidar_models.models.groupfree3d.network import GroupFree3DNetwork  # which is built from these settings
+
+        return GroupFree3DNetwork(self, in_channels, classes)

@@ -1,0 +1,87 @@
+"""ResNet (He et al., CVPR 2016), from the transformers library."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import safetensors.torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from lidar_models.files.errors import import_extra
+from lidar_models.settings import Settings
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
+
+
+class ResNet(Settings):
+    """The defaults are ResNet-50."""
+
+    stem: PositiveInt = 64
+    widths: tuple[PositiveInt, ...] = Field(default=(256, 512, 1024, 2048), min_length=1)
+    depths: tuple[PositiveInt, ...] = (3, 4, 6, 3)
+    bottleneck: bool = True
+    # A name on Hugging Face's hub, or a folder. With any, the norms, the stem and the first stage stay as they are.
+    weights: str | None = "microsoft/resnet-50"
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if len(self.widths) != len(self.depths):
+            raise ValueError("widths and depths need a value for each stage")
+        return self
+
+    def library_config(self) -> Any:
+        return import_extra("transformers", "images").ResNetConfig(
+            embedding_size=self.stem, hidden_sizes=list(self.widths), depths=list(self.depths),
+            layer_type="bottleneck" if self.bottleneck else "basic",
+        )  # fmt: skip
+
+
+class ResNetStages(nn.Module):
+    """Takes pictures (B, 3, H, W) from 0 to 1, and gives each stage's map. The first has a stride of 4."""
+
+    def __init__(self, settings: ResNet) -> None:
+        super().__init__()
+        self.settings = settings
+        self.resnet = import_extra("transformers", "images").ResNetModel(settings.library_config())
+        self.fixed: list[nn.Module] = []
+        if settings.weights is not None:
+            norms = [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+            self.fixed = [self.resnet.embedder, self.resnet.encoder.stages[0], *norms]
+        for module in self.fixed:
+            module.requires_grad_(False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.fixed:
+            module.eval()
+        return self
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        mean, std = images.new_tensor([MEAN, STD])[..., None, None]
+        x = ((images - mean) / std).to(next(self.parameters()).dtype)
+        return list(self.resnet(x, output_hidden_states=True).hidden_states[1:])
+
+    def load_published(self) -> list[str]:
+        if self.settings.weights is None:
+            return []
+        stored = {name.removeprefix("resnet."): value for name, value in hub_weights(self.settings.weights).items()}
+        load_named(self.resnet, stored, self.settings.weights)
+        return [f"Took the backbone from {self.settings.weights}"]
+
+
+def hub_file(source: str, name: str) -> str:
+    """The path of a file in a folder, or in a model on Hugging Face's hub, which is downloaded once."""
+    return import_extra("transformers.utils", "images").cached_file(source, name)
+
+
+def hub_weights(source: str) -> dict[str, Tensor]:
+    return safetensors.torch.load_file(hub_file(source, "model.safetensors"))
+
+
+def load_named(module: nn.Module, stored: Mapping[str, Tensor], source: str) -> None:
+    """`stored` may hold more than the module needs."""
+    wanted = {name: value for name, value in module.state_dict().items() if not name.endswith("num_batches_tracked")}
+    if wrong := [name for name, value in wanted.items() if name not in stored or stored[name].shape != value.shape]:
+        raise ValueError(f"{len(wrong)} weights of {source} do not fit the network's settings, such as {wrong[0]}")
+    module.load_state_dict({name: stored[name] for name in wanted}, strict=False)
