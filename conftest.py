@@ -19,6 +19,9 @@ def pytest_addoption(parser):
         choices=["cpu", "reference", "cuda", "emulated"],
         help="run only the tests that take a `device`, on this back end; emulated runs the CUDA kernels on the CPU",
     )
+    parser.addoption(
+        "--floors", type=Path, metavar="FOLDER", help="train the small recipes in full, and keep them there"
+    )
 
 
 def pytest_configure(config):

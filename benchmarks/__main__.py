@@ -27,6 +27,7 @@ BENCHMARKS = (
     "kitti_ap",
     "semi_supervised",
     "recipes",
+    "surveys",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -1,6 +1,7 @@
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from integration.brief import write_layouts
 from integration.environments import PACKAGES, ROOT, Environment, requirements
 
 
@@ -19,3 +20,9 @@ def from_wheels(wheels, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("whole"), requirements("lidar-models"))
     environment.install(*wheels.values())
     return environment
+
+
+@pytest.fixture(scope="session")
+def layouts(tmp_path_factory):
+    """Every data set in small. Do not change them."""
+    return write_layouts(tmp_path_factory.mktemp("layouts"))

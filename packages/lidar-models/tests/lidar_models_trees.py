@@ -292,7 +292,8 @@ def write_scannet(folder, prepared=False):
                 for part, category in enumerate(categories)
             ]
             save(scene / f"{name}.aggregation.json", json.dumps({"segGroups": groups}))
-            rows = "".join(f"0\t{category}\tx\t{nyu40}\n" for category, nyu40 in zip(categories, ids, strict=True))
+            table = zip([3, 1, 1, 9, 1177], categories, ids, strict=True)
+            rows = "".join(f"{own}\t{category}\tx\t{nyu40}\n" for own, category, nyu40 in table)
             save(folder / "scannetv2-labels.combined.tsv", "id\traw_category\tcategory\tnyu40id\n" + rows)
     return truths
 

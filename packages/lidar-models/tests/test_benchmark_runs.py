@@ -21,6 +21,7 @@ OPTIONS = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()
         ("ptv3-waymo", "waymo", lambda folder: trees.write_waymo(folder, prepared=True)),
         ("ptv3-extreme-waymo", "waymo", trees.write_waymo),
         ("ptv3-scannet", "scannet", trees.write_scannet),
+        ("ptv3-scannet200", "scannet200", trees.write_scannet),
     ],
 )
 def test_a_submission_scores_what_eval_does(command, tmp_path, recipe, benchmark, write):

@@ -39,7 +39,9 @@ def quick(recipe, **settings):
     }
     centerpoint = {"voxel_edges": [0.8, 0.8, 0.5], "min_score": 0.01, "max_kept": 20}
     detr = {"points": 256, "tokens": 32, "queries": 16, "width": 16, "min_points": 0}
-    network = lasernet if "lasernet" in recipe else detr if "3detr" in recipe else centerpoint
+    groupfree = {"points": 256, "centres": [64, 32, 8], "queries": 8, "min_points": 0}
+    networks = {"lasernet": lasernet, "3detr": detr, "groupfree3d": groupfree}
+    network = networks.get(recipe.split("-")[0], centerpoint)
     return {"model": network, "steps": 4, "validations": 1} | settings
 
 

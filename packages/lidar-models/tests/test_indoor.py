@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from lidar_models.datasets.nuscenes import NuScenesLidarseg
 from lidar_models.datasets.s3dis import S3DIS, read_object
 from lidar_models.datasets.scannet import ScanNet
+from lidar_models.datasets.scannet200 import ScanNet200
 from lidar_models.datasets.scannet_scene import vertex_normals
 from lidar_models.datasets.scannet_splits import VAL_SCENES
 from lidar_models.datasets.waymo import Waymo
@@ -42,7 +43,7 @@ def test_classes_and_ids(layout, count, absent, tmp_path):
 
 def test_readers_import_nothing_heavy_or_optional():
     code = (
-        "import sys; from lidar_models.datasets import nuscenes, s3dis, scannet, waymo;"
+        "import sys; from lidar_models.datasets import ScanNet200, nuscenes, s3dis, scannet, waymo;"
         "assert not {'torch', 'pyarrow', 'trimesh', 'google.protobuf'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -178,3 +179,16 @@ def test_scene_folders(tmp_path):
         save_fields(tmp_path, color=color)
         with pytest.raises(ValueError, match=r"color\.npy"):
             read_scene_folder(tmp_path)
+
+
+def test_scannet200_has_its_own_ids(tmp_path):
+    truths, data = write_scannet(tmp_path), ScanNet200(tmp_path)
+    assert (len(data.classes), len(data.label_ids), data.classes[-1], data.label_ids[-1]) == (
+        200,
+        200,
+        "mattress",
+        1191,
+    )
+    scene = data.frames("val")[0]
+    names = np.array([*data.classes, None])[data.labels(scene)]
+    np.testing.assert_array_equal(names, np.array([*ScanNet.classes, None])[truths[scene.name].labels])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from integration.ouster import write_ouster
 from lidar_models import create_model, evaluate, load_model, load_recipe, read_cloud, train
 from lidar_models.datasets import KITTI, OwnData, OwnScans, OwnScenes, SemanticKITTI
 from lidar_models.files.detections import read_boxes
@@ -12,7 +13,7 @@ from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
 from lidar_models.training.planning import make_plan
 from lidar_models.transfer import transfer_weights
-from lidar_models_fixtures import TINY, TINY_SENSOR, PointNetwork, write_ouster
+from lidar_models_fixtures import TINY, TINY_SENSOR, PointNetwork
 
 LINK = "link-semantickitti-small"
 ON_CLOUDS = {name: recipe for name, recipe in RECIPES.items() if recipe.task in ("segment", "detect")}

@@ -10,10 +10,12 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from lidar_models import Cloud, create_model, evaluate, load_recipe, read_cloud, train
+from lidar_models import Cloud, create_model, evaluate, load_model, load_recipe, read_cloud, train
 from lidar_models.datasets import ScribbleKITTI, SemanticKITTI
 from lidar_models.datasets.clips import Clip
 from lidar_models.metrics.prior import partition_priors
+from lidar_models.models.cylinder3d import Cylinder3D
+from lidar_models.models.fidnet import FIDNet
 from lidar_models.training.segmentation import SegmentationBatches
 from lidar_models_fixtures import TINY, PointNetwork, first_scan, narrow
 
@@ -179,3 +181,15 @@ def test_pictures_of_a_mix_and_the_prior(command, streets, tmp_path):
     assert quarters == [True, False, True, True, False, True, True, True]
     assert "H(class | inclination)" in command("show-prior", "--data", streets, "--out", tmp_path / "prior.png")
     assert Image.open(tmp_path / "prior.png").width > 1000
+
+
+def test_scoring_on_pixels_and_voxels(run, streets):
+    """Four points on one ray: three close together, and one that they hide."""
+    points = torch.tensor([[10.02, 0.3, -1, 0], [10.0, 0.3, -1, 0], [10.01, 0.3, -1, 0], [30, 0.9, -3, 0]])
+    rows, truth = FIDNet().scored_cells(points, "xyzi", torch.tensor([4, 7, 4, 2]))
+    assert (rows.tolist(), truth.tolist()) == ([1], [7])
+    for labels, expected in ([4, 7, 4, 2], [4, 2]), ([-1, 7, -1, 0], [-1, 0]):
+        rows, truth = Cylinder3D().scored_cells(points, "xyzi", torch.tensor(labels))
+        assert (rows.tolist(), truth.tolist()) == ([0, 3], expected)
+    with pytest.raises(ValueError, match="a link is scored on points"):
+        evaluate(load_model(run, settings={"score_on": "cells"}), streets)

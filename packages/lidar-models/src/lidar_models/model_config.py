@@ -46,6 +46,7 @@ class ModelSettings(Settings):
     tile_size: PositiveFloat | None = None  # in metres, for a model of surveys
     clip: Bounds | None = None
     past_frames: int = Field(default=0, ge=0, le=100)  # earlier frames, aligned by pose, that join each cloud
+    score_on: Literal["points", "cells"] = "points"  # or the network's own pixels or voxels, as some papers do
     tta: Voting = Voting()
 
     @model_validator(mode="after")

@@ -17,6 +17,7 @@ from lidar_models.datasets.reading import NotThisLayoutError
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.s3dis import S3DIS
 from lidar_models.datasets.scannet import ScanNet
+from lidar_models.datasets.scannet200 import ScanNet200
 from lidar_models.datasets.scannet_detection import ScanNetDetection
 from lidar_models.datasets.semantickitti import ScribbleKITTI, SemanticKITTI
 from lidar_models.datasets.simulated import SimulatedStreets
@@ -50,6 +51,7 @@ __all__ = [
     "RGBDFrames",
     "Scan",
     "ScanNet",
+    "ScanNet200",
     "ScanNetDetection",
     "Scene",
     "ScribbleKITTI",
@@ -66,6 +68,7 @@ DATASETS: dict[str, type[Any]] = {
     "nuscenes-lidarseg": NuScenesLidarseg,
     "waymo": Waymo,
     "scannet": ScanNet,
+    "scannet200": ScanNet200,
     "s3dis": S3DIS,
     "kitti": KITTI,
     "nuscenes": NuScenesDetection,

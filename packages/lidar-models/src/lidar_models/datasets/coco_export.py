@@ -1,6 +1,5 @@
 """Labelled RGB-D frames in COCO's form: ScanNet's 2D frames, SUN RGB-D, and simulated rooms."""
 
-import csv
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from lidar_models.datasets.reading import not_this_layout
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.scannet import NYU40_IDS
 from lidar_models.datasets.scannet_detection import ScanNetDetection
-from lidar_models.datasets.scannet_scene import CATEGORY_TABLE
+from lidar_models.datasets.scannet_scene import CATEGORY_TABLE, read_categories
 from lidar_models.datasets.scannet_splits import VAL_SCENES
 from lidar_models.datasets.sunrgbd import EXTRACTION, PREPARED, SUNRGBD, official_part
 from lidar_models.files.errors import naming
@@ -113,9 +112,7 @@ def _scannet(root: Path) -> Iterator[Source]:
 def _nyu40_ids(path: Path) -> np.ndarray:
     """For each of ScanNet's own ids."""
     table = np.zeros(2**16, np.int64)
-    with naming(path), path.open(newline="", encoding="utf-8-sig") as file:
-        for row in csv.DictReader(file, delimiter="\t"):
-            table[int(row["id"])] = int(row["nyu40id"] or 0)
+    table[list(read_categories(path, "id").values())] = list(read_categories(path).values())
     return table
 
 

@@ -21,7 +21,6 @@ NYU40_IDS = {
     "toilet": 33, "sink": 34, "bathtub": 36, "otherfurniture": 39,
 }  # fmt: skip
 _SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ("test",)}
-_STORED = [(nyu40_id,) for nyu40_id in NYU40_IDS.values()]
 
 
 class ScanNet(IndoorBenchmark):
@@ -31,6 +30,7 @@ class ScanNet(IndoorBenchmark):
     label_ids = tuple(NYU40_IDS.values())
     absent_iou = None  # the official script gives such a class NaN
     prepared_labels = "segment20.npy"
+    result_ids = range(41)  # any other in a result file is a mistake
 
     def __init__(self, root: Path) -> None:
         self.root = root.absolute().parent if root.absolute().name == "scans" and root.is_dir() else root.absolute()
@@ -49,7 +49,10 @@ class ScanNet(IndoorBenchmark):
     def raw_labels(self, scene: Path, points: int | None) -> np.ndarray:
         """As in the official script, every id but the twenty is ignored, even one that NYU40 does not have."""
         path = label_file(scene)
-        return decode_ids(path, check_length(path, read_nyu40_ids(scene), points), _STORED, range(2**16))
+        return self.decoded(path, check_length(path, read_nyu40_ids(scene), points))
+
+    def decoded(self, path: Path, stored: np.ndarray, known: range = range(2**16)) -> np.ndarray:
+        return decode_ids(path, stored, [(label_id,) for label_id in self.label_ids], known)
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Path, np.ndarray]]) -> None:
         lines = np.array([f"{label_id}\n" for label_id in (*self.label_ids, 0)], object)
@@ -62,7 +65,7 @@ class ScanNet(IndoorBenchmark):
             truth, path = self.labels(scene), folder / f"{scene.name}.txt"
             with naming(path, OverflowError):
                 ids = np.array(path.read_text("utf-8-sig").split(), np.int64)
-            yield decode_ids(path, check_length(path, ids, len(truth)), _STORED, range(41)), truth
+            yield self.decoded(path, check_length(path, ids, len(truth)), self.result_ids), truth
 
     def _scenes(self, part: str) -> list[Path]:
         if prepared := scene_folders(self.root / part):

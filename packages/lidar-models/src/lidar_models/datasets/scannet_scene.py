@@ -63,13 +63,13 @@ def read_objects(scene: Path) -> tuple[np.ndarray, list[str]]:
         return owners[inverse], [group["label"] for group in groups]
 
 
-def read_categories(path: Path) -> Mapping[str, int]:
-    """Each raw category's NYU40 id."""
+def read_categories(path: Path, column: str = "nyu40id") -> Mapping[str, int]:
+    """Each raw category's NYU40 id, or with "id" ScanNet's own."""
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing; download it, or each scene's _vh_clean_2.labels.ply")
     with naming(path), path.open(newline="", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-        return {row["raw_category"]: int(row["nyu40id"] or 0) for row in reversed(rows)}  # the first row counts
+        return {row["raw_category"]: int(row[column] or 0) for row in reversed(rows)}  # the first row counts
 
 
 def _read_ply(path: Path) -> dict[str, Any]:

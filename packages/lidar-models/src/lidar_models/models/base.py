@@ -37,6 +37,10 @@ class Architecture(Settings):
         """The "ring" channel, given the file's own if it has one."""
         return np.full(len(xyz), -1) if stored is None else stored
 
+    def scored_cells(self, points: Tensor, channels: Sequence[str], labels: Tensor) -> tuple[Tensor, Tensor]:
+        """A row of `points` for each of the network's own pixels or voxels, and that cell's true label."""
+        raise ValueError(f"a {self.name} is scored on points; only fidnet and cylinder3d have cells to score on")
+
     def cells(self, points: Tensor, voxel_size: float) -> Tensor:
         """The network's rule from points to cells, which sampling and voting follow."""
         return nearest_cells(points, voxel_size)

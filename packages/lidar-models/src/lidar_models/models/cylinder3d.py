@@ -100,16 +100,8 @@ class CylinderSegmenter(nn.Module):
         self.backbone = AsymmetricUNet(settings.cell_channels, settings.channels, classes)
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
-        settings, (x, y, z) = self.settings, points[:, :3].float().T
-        polar = torch.stack([torch.hypot(x, y), torch.atan2(y, x), z], dim=1)
-        if not polar.sum().isfinite():
-            raise ValueError("some points have NaN or infinite coordinates; drop those rows, or use predict")
-        low, high = polar.new_tensor(
-            [[0, -math.pi, min(settings.heights)], [settings.radius, math.pi, max(settings.heights)]]
-        )
-        size = (high - low) / (polar.new_tensor(settings.grid) - 1)
-        cells = ((polar.detach().clamp(low, high) - low) / size).floor()
-        features = torch.cat([polar - (cells + 0.5) * size - low, polar, points[:, :2], points[:, 3:]], dim=1)
+        settings, (polar, cells, middles) = self.settings, self.settings.polar_cells(points)
+        features = torch.cat([polar - middles, polar, points[:, :2], points[:, 3:]], dim=1)
         largest = torch.finfo(torch.float16).max  # a 16-bit intensity can be just too large for float16
         features = features.clamp(-largest, largest).to(self.compress.weight.dtype)
 
@@ -138,6 +130,26 @@ class Cylinder3D(Architecture):
         if self.heights[0] == self.heights[1]:
             raise ValueError("heights must be the lowest z and the highest, which differ")
         return CylinderSegmenter(self, in_channels, classes)
+
+    def polar_cells(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each point's radius, azimuth and z; its cell; and that cell's middle."""
+        x, y, z = points[:, :3].float().T
+        polar = torch.stack([torch.hypot(x, y), torch.atan2(y, x), z], dim=1)
+        if not polar.sum().isfinite():
+            raise ValueError("some points have NaN or infinite coordinates; drop those rows, or use predict")
+        low, high = polar.new_tensor([[0, -math.pi, min(self.heights)], [self.radius, math.pi, max(self.heights)]])
+        size = (high - low) / (polar.new_tensor(self.grid) - 1)
+        cells = ((polar.detach().clamp(low, high) - low) / size).floor()
+        return polar, cells, low + (cells + 0.5) * size
+
+    def scored_cells(self, points: Tensor, channels: Sequence[str], labels: Tensor) -> tuple[Tensor, Tensor]:
+        """A voxel has the label of most of its points, which may be that of being ignored."""
+        voxels, inverse = linkconv.voxelize_cells(
+            self.polar_cells(points)[1].long(), torch.arange(len(points))[:, None], reduce="first"
+        )
+        kinds = int(F.pad(labels, (0, 1)).max()) + 2  # the last is for -1
+        votes = torch.bincount(inverse * kinds + labels % kinds, minlength=len(voxels.features) * kinds)
+        return voxels.features[:, 0], (votes.view(-1, kinds).argmax(1) + 1) % kinds - 1
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         x, y, z = data.xyz.T

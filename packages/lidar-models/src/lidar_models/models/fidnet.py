@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import with_intensity
-from rangeview import project, uniform_beams
+from rangeview import Projection, project, uniform_beams
 
 INPUT_SCALES = (50.0, 50.0, 3.0, 1.0, 80.0)  # of x, y, z, intensity and range
 
@@ -21,10 +21,12 @@ class BasicBlock(nn.Module):
     def __init__(self, in_channels: int, channels: int, stride: int, projected: bool) -> None:
         super().__init__()
         self.first, self.second = _normed(in_channels, channels, 3, stride), _normed(channels, channels, 3)
-        self.skip = _normed(in_channels, channels, 1, stride) if projected else nn.Identity()
+        self.skip, self.stride = _normed(in_channels, channels, 1) if projected else nn.Identity(), stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.leaky_relu_(self.second(F.leaky_relu_(self.first(x))).add_(self.skip(x)))
+        # Sliced here, since torch's strided 1 × 1 convolution corrupts memory on narrow channels-last maps.
+        skip = self.skip(x[:, :, :: self.stride, :: self.stride])
+        return F.leaky_relu_(self.second(F.leaky_relu_(self.first(x))).add_(skip))
 
 
 class FIDNetwork(nn.Module):
@@ -61,16 +63,10 @@ class RangeSegmenter(nn.Module):
         self.has_intensity, self.has_rings = "intensity" in channels, "ring" in channels
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
-        settings, (down, up) = self.settings, self.settings.pitch_degrees
-        points, lasers, rows = with_intensity(points, self.has_intensity), None, settings.height
-        if self.has_rings:
-            rings = points[:, -1].long()
-            if (rings >= rows).any():
-                raise ValueError(f"the model's image has {rows} rows, but the cloud has ring {int(rings.max())}")
-            lasers = torch.where(rings >= 0, rows - 1 - rings, -1)
+        settings, points = self.settings, with_intensity(points, self.has_intensity)
         # Only the clouds that have points get an image, as an empty one would count in the batch norms.
         batch = None if batch is None or not len(batch) else batch.unique(return_inverse=True)[1]
-        view = project(points, sensor=uniform_beams(rows, up, down), width=settings.width, laser=lasers, batch=batch)
+        view = settings.view(points, self.has_rings, batch)
         features = torch.cat([points[:, :4].float(), view.ranges[:, None]], dim=1)
         features = F.pad(features / features.new_tensor(INPUT_SCALES), (0, 1), value=1)
         largest = torch.finfo(torch.float16).max ** 0.5  # a 16-bit intensity must not overflow in the first layer
@@ -101,6 +97,21 @@ class FIDNet(Architecture):
             raise ValueError("FIDNet's input_channels are x, y, z and intensity, and for rows by laser also ring")
         network = FIDNetwork(self, len(classes)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return RangeSegmenter(network, self, channels)
+
+    def view(self, points: Tensor, has_rings: bool, batch: Tensor | None = None) -> Projection:
+        lasers, rows, (down, up) = None, self.height, self.pitch_degrees
+        if has_rings:
+            rings = points[:, -1].long()
+            if (rings >= rows).any():
+                raise ValueError(f"the model's image has {rows} rows, but the cloud has ring {int(rings.max())}")
+            lasers = torch.where(rings >= 0, rows - 1 - rings, -1)
+        return project(points, sensor=uniform_beams(rows, up, down), width=self.width, laser=lasers, batch=batch)
+
+    def scored_cells(self, points: Tensor, channels: Sequence[str], labels: Tensor) -> tuple[Tensor, Tensor]:
+        """A pixel has the label of its nearest point."""
+        view = self.view(points, "ring" in channels)
+        rows = view.index[view.occupied].long()
+        return rows, labels[rows]
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         return {"pitch_degrees": data.pitch_degrees, "height": min(self.height, len(data.beams))}

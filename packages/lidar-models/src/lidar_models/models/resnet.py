@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import safetensors.torch
+import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
@@ -60,6 +61,9 @@ class ResNetStages(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         mean, std = images.new_tensor([MEAN, STD])[..., None, None]
         x = ((images - mean) / std).to(next(self.parameters()).dtype)
+        # Channels last is faster, but below 16 of them torch's strided 1 × 1 convolution corrupts memory that way.
+        narrow = min(self.settings.stem, *self.settings.widths) < 16
+        x = x.contiguous(memory_format=torch.contiguous_format if narrow else torch.channels_last)
         return list(self.resnet(x, output_hidden_states=True).hidden_states[1:])
 
     def load_published(self) -> list[str]:

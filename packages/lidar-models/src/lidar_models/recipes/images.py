@@ -87,7 +87,7 @@ RECIPES = {
     "detr-coco": _TUNED_DETR,
     "detr-scannet-small": _small(_DETR, _SMALL_DETR, 1500, 4, ImageAugmentation(), 0.003),
     "monodetr-kitti": _MONODETR,
-    "monodetr-kitti-small": _small(_MONODETR, _SMALL_MONODETR, 2000, 2, ImageAugmentation(), 0.003),
+    "monodetr-kitti-small": _small(_MONODETR, _SMALL_MONODETR, 3500, 2, ImageAugmentation(), 0.003),
     **{f"few-shot-{name}": _few_shot(name) for name in ("cifar-fs", "fc100", "miniimagenet", "folders")},
     "few-shot-folders-small": _small(_few_shot("folders"), _SMALL_FEW_SHOT, 1500, 32, _JITTER, 0.004),
 }

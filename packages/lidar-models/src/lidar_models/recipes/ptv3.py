@@ -77,15 +77,15 @@ _SMALL = Recipe(
 
 _ROOMS: dict[str, Any] = {"voxel_size": 0.02, "xyz_features": False}
 _CROPS = VoxelSampling(pick="random", crop="sphere", max_share=0.8, max_points=120_000)
+_SCANNET = _indoor("scannet", PTv3(**_ROOMS), _TURNS_AND_SCALES, ((0.2, 0.4), (0.8, 1.6)), 800, max_points=102_400)
 
 RECIPES = {
     "ptv3-semantickitti": _outdoor("semantickitti", _TURNS, sampling=_CROPS),
     "ptv3-nuscenes": _outdoor("nuscenes-lidarseg", _SCALES),
     "ptv3-waymo": _outdoor("waymo", _TURNS, clip=(-75.2, -75.2, -4.0, 75.2, 75.2, 2.0)),
     "ptv3-extreme-waymo": _outdoor("waymo", _TURNS, past_frames=2),
-    "ptv3-scannet": _indoor(
-        "scannet", PTv3(**_ROOMS), _TURNS_AND_SCALES, ((0.2, 0.4), (0.8, 1.6)), 800, max_points=102_400
-    ),
+    "ptv3-scannet": _SCANNET,
+    "ptv3-scannet200": _SCANNET.model_copy(update={"dataset": "scannet200"}),
     "ptv3-s3dis": _indoor(
         "s3dis", PTv3(rpe=True, patch_size=128, **_ROOMS), _SCALES, (), 3000, max_share=0.6, max_points=204_800
     ),

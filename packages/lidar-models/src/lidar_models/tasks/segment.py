@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from lidar_models.datasets.clips import Clip
 from lidar_models.files.clouds import holds_labels, write_labelled
@@ -25,7 +26,12 @@ class Segment(Task):
     def outcome(self, model: Model, example: Clip, tta: bool) -> np.ndarray:
         cloud, past, labels = example
         predicted = model.predict(cloud, tta=tta, past=past).labels
-        return confusion_matrix([(predicted, labels[: len(cloud)] if past else labels)], len(model.classes))
+        labels, config = labels[: len(cloud)] if past else labels, model.config
+        if config.score_on == "cells":
+            points, returns = config.network_input(cloud)
+            rows, truth = config.model.scored_cells(points, config.channels, torch.from_numpy(labels[returns]).long())
+            predicted, labels = predicted[returns[rows.numpy()]], truth.numpy()
+        return confusion_matrix([(predicted, labels)], len(model.classes))
 
     def scores(
         self, outcomes: list[Any], model: Model, dataset: Any, split: str, ious: Sequence[float]
