@@ -64,7 +64,7 @@ def test_jobs_fill_a_table(shop, table):
     jobs = tables.jobs_of(rows)
     assert tables.assembled(shop, rows).count("not run") == len(rows)
     if jobs[-1].needs:
-        with pytest.raises(ValueError, match="comes after [01]"):
+        with pytest.raises(ValueError, match=r"comes after [01]"):
             tables.do_job(shop, rows, len(jobs) - 1)
     for index in range(len(jobs)):
         tables.do_job(shop, rows, index)

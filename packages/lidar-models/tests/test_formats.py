@@ -186,6 +186,13 @@ def test_text_as_spreadsheets_save_it(tmp_path, separator, header, order, title,
     assert all(after.startswith(before.rstrip()) for before, after in zip(old, new, strict=True))
 
 
+def test_a_row_of_units_and_an_empty_first_cell(tmp_path):
+    (tmp_path / "a.csv").write_text("id;x;y;z\n;[mm];[mm];[m]\n1;;2000;3\nP2;4000;5000;6\n")
+    np.testing.assert_array_equal(read_cloud(tmp_path / "a.csv").xyz, [[np.nan, 2, 3], [4, 5, 6]])
+    (tmp_path / "a.csv").write_text("x,y,z\n,2,3\n4,5,6\n")
+    np.testing.assert_array_equal(read_cloud(tmp_path / "a.csv").xyz, [[np.nan, 2, 3], [4, 5, 6]])
+
+
 def test_text_with_words_units_and_empty_cells(tmp_path):
     (tmp_path / "a.csv").write_text('Name,X (mm),Y (ft),Z,Class\n"P,1",1000,10,3, tree\nP2,2000,,4,road\n')
     cloud = read_cloud(tmp_path / "a.csv")
@@ -203,6 +210,9 @@ def test_text_with_words_units_and_empty_cells(tmp_path):
         ("1 2 3\n4 five 6\n", "line 2.*five"),
         ("x,y,z,x\n1,2,3,4\n", "more than once"),
         ("x (yd),y,z\n1,2,3\n", "unknown unit"),
+        ("x,y,z\nn/a,2,3\n4,5,6\n", "line 2.*n/a"),
+        ("about 1;2;3;4\n5;6;7;8\n", "line 1.*about"),
+        ("1 5 5 5\n2 6 6 6\n3 7 7 7\n", "number the rows"),
         ("", "no rows"),
     ],
 )

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import laspy
 import numpy as np
@@ -125,3 +126,17 @@ def test_a_detector_trains_on_a_survey(command, tmp_path):
     boxes = model.predict(read_cloud(tmp_path / "a.las")).boxes
     assert np.abs(boxes[:, :2] - UTM[:2] - 60).max() < 70
     command("show", tmp_path / "a.las", "--out", tmp_path / "a.png")
+
+
+def test_training_never_sees_whole_what_prediction_would_tile(tmp_path):
+    xyz, labels = town(count=500)
+    data = SimpleNamespace(classes=["a", "b"], scans=lambda split: [(Cloud(xyz - UTM + 900), labels // 6)])
+    settings = {"steps": 1, "input_channels": list("xyz")}
+    with pytest.raises(ValueError, match="set tile_size"):
+        train("minkunet-semantickitti-small", data, out=tmp_path / "a", settings=settings)
+    train("minkunet-semantickitti-small", data, out=tmp_path / "b", settings=settings | {"tile_size": 50})
+
+
+def test_a_dense_room_is_seen_whole_and_a_dense_campus_in_tiles():
+    recipe, xyz = load_recipe("ptv3-s3dis"), np.random.default_rng(0).random((2_100_000, 3), np.float32)
+    assert [recipe.is_survey(Cloud(width * xyz)) for width in (40, 400)] == [False, True]

@@ -14,7 +14,7 @@ from lidar_models.data_profile import field_of
 from lidar_models.datasets.own import OwnData
 from lidar_models.models import ARCHITECTURES, Architecture
 from lidar_models.settings import Settings, look_up
-from lidar_models.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, lies_far
+from lidar_models.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, extent_of, lies_far
 from lidar_models.transforms import Voting
 from lidar_models.transforms.channels import COLORS, GROUPS, INTENSITY, NORMALS, RING, TIME, XYZ, Bounds
 from lidar_models.transforms.normals import estimate_normals
@@ -64,16 +64,21 @@ class ModelSettings(Settings):
         """The columns of the network's input."""
         return (*self.input_channels, *(f"field {name}" for name in self.field_scales))
 
+    def is_survey(self, cloud: Cloud) -> bool:
+        """Whether a model of scans or rooms cannot take the cloud as it is."""
+        if self.recentre != "no":  # a room may be very dense
+            return len(cloud) > MAX_SCAN_POINTS and extent_of(cloud) > 2 * DEFAULT_SIZE
+        return lies_far(cloud) or (len(cloud) > MAX_SCAN_POINTS and not self.model.needs_sensor)
+
     def tiles(self, cloud: Cloud) -> Tiles | None:
-        """None for a scan, which is seen whole. A model of scans sees a survey in tiles too, if it can."""
-        is_scan = len(cloud) <= MAX_SCAN_POINTS and (self.recentre != "no" or not lies_far(cloud))
-        if self.tile_size is None and (is_scan or self.model.needs_sensor):
-            if self.model.needs_sensor and lies_far(cloud):
-                raise ValueError(
-                    f"the points lie far from the origin, where {self.model.name} needs the sensor to be; "
-                    "subtract the sensor's position first, or use a model on voxels"
-                )
+        """None for a cloud that is seen whole."""
+        if self.tile_size is None and not self.is_survey(cloud):
             return None
+        if self.model.needs_sensor:
+            raise ValueError(
+                f"{self.model.name} takes no surveys, as it needs the sensor at the origin; "
+                "subtract the sensor's position first, or use a model on voxels"
+            )
         needed = cloud.with_fields({name: field_of(cloud, name) for name in self.field_scales})
         return Tiles(needed, self.tile_size or DEFAULT_SIZE, from_sensor=self.recentre == "no")
 
@@ -102,7 +107,10 @@ class ModelSettings(Settings):
             if group[0] not in self.input_channels:
                 cloud = replace(cloud, **{name: None})  # type: ignore[arg-type]
             elif getattr(cloud, name) is None and group is not NORMALS:
-                raise ValueError(f"the model needs {', '.join(self.input_channels)}, but the cloud has no {name}")
+                raise ValueError(
+                    f"the model needs {', '.join(self.input_channels)}, but the cloud has no {name}; "
+                    "train or fine-tune one on such files"
+                )
         rows = np.flatnonzero(cloud.returns(from_sensor=self.recentre == "no"))
         rings = None
         if RING[0] in self.input_channels:
@@ -130,7 +138,7 @@ class ModelSettings(Settings):
         if are_fractions or too_strong > (len(sizes) / 2 if self.file_intensity_scale else 0):
             raise ValueError(
                 f"intensities run from {intensity.min():g} to {intensity.max():g}, but the model takes 0 to "
-                f"{scale:g}; check the file's columns, or give its intensity scale (such as 1 or 255)"
+                f"{scale:g}; check the file's columns, or give its --intensity-scale (such as 1 or 255)"
             )
         if self.file_intensity_scale is None:
             return intensity

@@ -37,6 +37,12 @@ def lies_far(cloud: Cloud) -> bool:
     return bool(np.linalg.norm(np.clip(0, low, high)) > FAR)
 
 
+def extent_of(cloud: Cloud) -> float:
+    """Roughly, the longer of its x and y ranges."""
+    xy = sample_of(cloud, 2000)[:, :2]
+    return float(np.ptp(xy, axis=0).max()) if len(xy) else 0.0
+
+
 def sample_of(cloud: Cloud, count: int) -> np.ndarray:
     """The x, y and z of about `count` evenly spread real returns."""
     some = Cloud(cloud.xyz[:: len(cloud) // count | 1], from_sensor=cloud.from_sensor)

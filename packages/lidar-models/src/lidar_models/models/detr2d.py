@@ -62,6 +62,8 @@ class DETR(Architecture):
     giou_weight: NonNegativeFloat = 2
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
+        if self.width % self.heads or self.width % self.decoder_heads:
+            raise ValueError(f"heads and decoder_heads must divide the width of {self.width}")
         return DETRNetwork(self, classes)
 
     def input_size(self, height: int, width: int, short_side: int | None = None) -> tuple[int, int]:

@@ -42,7 +42,7 @@ def draw_cloud(
             above, around = figure.add_subplot(grid[0, index]), figure.add_subplot(grid[1 + index, :])
             above.scatter(x[low_first], y[low_first], c=colours[low_first], s=1.2, linewidths=0)
             above.set(title=f"{name}, from above", xlabel="x (m)", ylabel="y (m)", aspect="equal")
-            if len(rows):
+            if len(rows) and not survey:
                 centre, reach = (
                     (np.median(x), np.median(y)),
                     1 + np.percentile(np.hypot(x - np.median(x), y - np.median(y)), 97),

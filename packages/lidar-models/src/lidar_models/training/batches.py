@@ -48,4 +48,9 @@ class Batches(torch.utils.data.Dataset[Batch]):
         """The run's clip of that number, and the generator to augment it with. Every epoch has an order of its own."""
         epoch, place = divmod(number, len(self.clips))
         order = np.random.default_rng([self.recipe.seed, 0, epoch]).permutation(len(self.clips))
-        return self.clips[int(order[place])], np.random.default_rng([self.recipe.seed, 1, number])
+        clip = self.clips[int(order[place])]
+        if isinstance(clip, Clip) and self.config.tile_size is None and self.config.is_survey(clip.cloud):
+            raise ValueError(
+                "a training cloud is a survey, which prediction would see in tiles; set tile_size, say to 50"
+            )
+        return clip, np.random.default_rng([self.recipe.seed, 1, number])

@@ -3,14 +3,14 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
 from lidar_models.cloud import Cloud
-from lidar_models.files.clouds.fields import AXES, check_count, columns_of, find_field, named_cloud
+from lidar_models.files.clouds.fields import AXES, METRES, check_count, columns_of, find_field, named_cloud
 
 SEPARATORS = ";", "\t", "|", ",", " "  # a space stands for any run of blanks
 FIRST_LINES = 1000  # in which the header and the way of writing numbers are looked for
@@ -117,7 +117,7 @@ def _separator(line: str) -> str | None:
         if len(line) < csv.field_size_limit():
             cells = _cells(line, separator)
             is_other = separator == "," and any(re.fullmatch(r"[-+\d.e]+\s+[-+\d.e]+", cell) for cell in cells)
-            if sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= 3 and not is_other:
+            if _count_numbers(cells) >= 3 and not is_other:
                 return separator
     return None
 
@@ -127,14 +127,30 @@ def _dialect(path: Path) -> Dialect:
         lines = list(itertools.islice(iter(lambda: file.readline(2**16), ""), FIRST_LINES))
     start = next((number for number, line in enumerate(lines) if _is_row(line) and _separator(line)), None)
     if start is None:
-        raise ValueError("it has no rows of x, y and z; text must be UTF-8, with commas, semicolons, tabs or spaces")
+        raise ValueError("it has no rows of x, y and z; text must be UTF-8, with plain numbers in 3 or more columns")
     separator = _separator(lines[start]) or " "
+    width = len(_cells(lines[start], separator))
+    # A row above that one with a faulty cell is no title, and must not be lost.
+    above = [(number, _cells(line, separator)) for number, line in enumerate(lines[:start]) if _is_row(line)]
+    start = next((number for number, cells in above if len(cells) == width and _count_numbers(cells) >= 2), start)
+    header, names = _header(lines[:start], separator, width)
+
     rows = [_cells(line, separator) for line in lines[start:] if _is_row(line)]
-    columns = list(zip(*(row for row in rows if len(row) == len(rows[0])), strict=True))
-    numeric = [bool(_NUMBER.fullmatch(next(filter(None, column), "0"))) for column in columns]
+    columns = [list(filter(None, column)) for column in zip(*(row for row in rows if len(row) == width), strict=True)]
+    axes = {find_field(names, choices) for choices in AXES}
+    numeric = [
+        name in axes or _count_numbers(column) >= (min(len(column), 1) if header is None else len(column))
+        for name, column in zip(names, columns, strict=True)
+    ]
+    counts_rows = len(rows) > 2 and any(columns[0] == list(map(str, range(one, one + len(rows)))) for one in (0, 1))
+    if header is None and width > 3 and counts_rows:
+        raise ValueError("its first column may be x, or number the rows; add a header, such as id,x,y,z")
     decimal_comma = any("," in cell for column in itertools.compress(columns, numeric) for cell in column)
-    header, names = _header(lines[:start], separator, len(columns))
     return Dialect(separator, header, start, names, numeric, decimal_comma)
+
+
+def _count_numbers(cells: Sequence[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
 def _header(lines: list[str], separator: str, columns: int) -> tuple[int | None, list[str]]:
@@ -145,7 +161,11 @@ def _header(lines: list[str], separator: str, columns: int) -> tuple[int | None,
             if any(names[columns:]) or sum(map(bool, names)) < 3 or (len(names) < columns and separator == ","):
                 cause = "; with decimal commas, separate the cells by semicolons" if separator == "," else ""
                 raise ValueError(f"line {number + 1} names {len(names)} columns, but the rows have {columns}{cause}")
-            return number, [*names, *[""] * columns][:columns]
+            below = _cells("".join(lines[number + 1 : number + 2]), separator)  # which may give the units
+            units = {
+                at: f" ({unit})" for at, cell in enumerate(below) if (unit := cell.strip("[]()").lower()) in METRES
+            }
+            return number, [name + units.get(at, "") for at, name in enumerate([*names, *[""] * columns][:columns])]
     for number, names in titles:
         if separator != " " and sum(map(bool, names)) == columns:
             raise ValueError(
