@@ -1,8 +1,9 @@
-"""Prints one Markdown table. Set LIDAR_SAMPLES to time real scans; without it the scans are synthetic."""
+"""Prints Markdown tables: the targets, and then the sweep. Without LIDAR_SAMPLES, the clouds are synthetic."""
 
 import argparse
 import importlib
 import platform
+from pathlib import Path
 
 import torch
 
@@ -29,25 +30,39 @@ BENCHMARKS = (
     "recipes",
     "surveys",
 )
+SWEEP = "sparse", "geometry", "models", "files", "datasets", "commands", "avx2"  # on the CPU, and on Linux
+GROUPS = {"targets": BENCHMARKS, "sweep": SWEEP}
+NAMES = *GROUPS, *BENCHMARKS, *SWEEP
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--threads", type=int, default=2, help="for every side")
-parser.add_argument("--seconds", type=float, default=1.5, help="to spend on each contender")
+parser.add_argument("--seconds", type=float, help="to spend on each contender; by default 1.5, and 0.1 in the sweep")
+parser.add_argument("--work", default="", help="a pattern for the sweep's rows")
+parser.add_argument("--input", default="", help="a pattern for its columns")
+parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="for its figures and plot")
 options = parser.parse_args()
-if unknown := set(options.names) - set(BENCHMARKS):
-    parser.error(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(BENCHMARKS)}")
+if unknown := set(options.names) - set(NAMES):
+    parser.error(f"unknown benchmark {unknown.pop()!r}; choose from {', '.join(NAMES)}")
 
 torch.set_num_threads(options.threads)
 torch.manual_seed(0)
-bench = Bench(torch.device(options.device), options.seconds)
+bench = Bench(torch.device(options.device), 1.5 if options.seconds is None else options.seconds)
 cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}, {options.threads} threads"
 machine = torch.cuda.get_device_name(bench.device) if bench.on_gpu else cpu
 print(
     f"{machine}; torch {torch.__version__}; {bench.source}\nlinkconv: {describe_backend(bench.device)}\n\n{HEADER}",
     flush=True,
 )
-for name in options.names or BENCHMARKS:
+names = [
+    own for name in options.names or ["targets", *["sweep"] * (not bench.on_gpu)] for own in GROUPS.get(name, [name])
+]
+for name in (name for name in names if name in BENCHMARKS):
     for row in importlib.import_module(f"benchmarks.{name}").run(bench):
         print(row, flush=True)
+if parts := [name for name in names if name in SWEEP]:
+    from benchmarks.sweep.running import sweep
+
+    seconds = 0.1 if options.seconds is None else options.seconds
+    sweep(parts, seconds=seconds, work=options.work, given=options.input, out=options.out)

@@ -86,17 +86,13 @@ class Bench:
         return Row(work, times[""], best, times[best] if peers else None, target)
 
     def peak_megabytes(self, work: Work) -> float:
-        """How far memory in use rises during `work`. On the CPU that is the resident size, which needs Linux."""
+        """How far memory in use rises during `work`."""
         if self.on_gpu:
             torch.cuda.reset_peak_memory_stats(self.device)
             before = torch.cuda.memory_allocated(self.device)
             work()
             return (torch.cuda.max_memory_allocated(self.device) - before) / 1e6
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")
-        before = _resident_peak()
-        work()
-        return (_resident_peak() - before) / 1e6
+        return peak_megabytes(work)
 
     def _time(self, work: Work) -> float:
         start = time.perf_counter()
@@ -104,6 +100,15 @@ class Bench:
         if self.on_gpu:
             torch.cuda.synchronize(self.device)
         return 1000 * (time.perf_counter() - start)
+
+
+def peak_megabytes(work: Work) -> float:
+    """How far the resident size rises during `work`. It needs Linux."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _resident_peak()
+    work()
+    return (_resident_peak() - before) / 1e6
 
 
 def with_backward(forward: Callable[[], Tensor], inputs: list[Tensor]) -> Work:

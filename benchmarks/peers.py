@@ -1,4 +1,4 @@
-"""What users would run without linkconv: LinK in plain torch, and spconv."""
+"""What users would run without our ops: LinK in plain torch, spconv, and torch's fused attention."""
 
 import importlib
 import importlib.util
@@ -68,3 +68,13 @@ def spconv_grid(coords: Tensor) -> tuple[Tensor, list[int], int]:
     """The arguments of a `SparseConvTensor` after its features. The shape can be halved four times."""
     clouds, *extent = (coords.amax(0) + 1).tolist()
     return coords.int().contiguous(), [size + -size % 16 for size in extent], clouds
+
+
+def fused_attention(qkv, level, patch_size, order_index=0):
+    patches, (_, order, inverse, _) = level.patches(patch_size), level.serialization
+    parts = qkv[order[order_index % 4, patches.positions]].split([count * size for count, size in patches.runs])
+    results = [
+        F.scaled_dot_product_attention(*part.unflatten(0, run).permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(0, 1)
+        for part, run in zip(parts, patches.runs, strict=True)
+    ]
+    return (torch.cat(results) if len(results) > 1 else results[0]).flatten(1)[patches.slots[inverse[order_index % 4]]]

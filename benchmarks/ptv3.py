@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.harness import Bench, Row, check_agreement, with_backward
-from benchmarks.peers import SPCONV_NAME, spconv, spconv_grid, spconv_layer, voxelize_plainly
+from benchmarks.peers import SPCONV_NAME, fused_attention, spconv, spconv_grid, spconv_layer, voxelize_plainly
 from lidar_models import create_model
 from lidar_models.models.voxels import floor_cells
 from serialize_pc.nn import Level, serialized_attention
@@ -35,16 +35,6 @@ def run(bench: Bench) -> Iterator[Row]:
         work = f"attention, {len(cells):,} points, {heads} heads of {width}, patches of {size}"
         for name, wrap in ("forward", torch.no_grad()), ("forward + backward", lambda f, x=qkv: with_backward(f, [x])):
             yield bench.versus(f"{work}, {name}", wrap(sides[0]), {"torch's fused attention": wrap(sides[1])})
-
-
-def fused_attention(qkv, level, patch_size, order_index=0):
-    patches, (_, order, inverse, _) = level.patches(patch_size), level.serialization
-    parts = qkv[order[order_index % 4, patches.positions]].split([count * size for count, size in patches.runs])
-    results = [
-        F.scaled_dot_product_attention(*part.unflatten(0, run).permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(0, 1)
-        for part, run in zip(parts, patches.runs, strict=True)
-    ]
-    return (torch.cat(results) if len(results) > 1 else results[0]).flatten(1)[patches.slots[inverse[order_index % 4]]]
 
 
 def linear(layer, rows):
