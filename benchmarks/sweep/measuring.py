@@ -1,7 +1,6 @@
 """What a case is, and how it is timed."""
 
 import functools
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Work, peak_megabytes
+from linkconv import RowLinear
 
 SLOW = 0.5  # seconds; work that takes longer is timed once after its warm-up
 MEMORY, MATMUL = "memory's speed", "matmul's rate"
@@ -90,13 +90,15 @@ def _memory_rate() -> float:
 
 @functools.cache
 def _matmul_rate() -> float:
-    """FLOPs in a millisecond, by the faster of torch's and NumPy's."""
-    a, out = torch.randn(2, 2048, 2048)
+    """FLOPs in a millisecond, by the fastest of torch's, NumPy's and linkconv's."""
+    rows, out = torch.randn(2, 16384, 256)
+    layer = RowLinear(256, 256, bias=False).requires_grad_(False)
     products = {
-        "torch": lambda: torch.matmul(a, a, out=out),
-        "numpy": lambda: np.matmul(a.numpy(), a.numpy(), out=out.numpy()),
+        "torch": lambda: torch.matmul(rows, layer.weight, out=out),
+        "numpy": lambda: np.matmul(rows.numpy(), layer.weight.numpy(), out=out.numpy()),
+        "linkconv": lambda: layer(rows),
     }
-    return 2 * math.prod(a.shape) * len(a) / min(race(products, 1).values())
+    return 2 * rows.numel() * 256 / min(race(products, 0.5).values())
 
 
 def limits() -> str:

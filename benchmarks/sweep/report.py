@@ -36,7 +36,7 @@ def gaps(results: Sequence[Result]) -> Iterator[str]:
         yield "\nFurthest from the limit:" if is_limit else f"\nFurthest from {GOAL}× the best peer:"
         for work in sorted(means, key=means.__getitem__)[:RANKED]:
             worst = min(rows[work], key=lambda result: result.ratio)
-            yield f"- {work}: {means[work]:.2g}×; least {worst.ratio:.2g}×, {worst.milliseconds:.3g} ms on {worst.input}"
+            yield f"- {work}: {means[work]:.2g}×; least {worst.ratio:.2g}×, {worst.milliseconds:.3g} ms, {worst.input}"
 
 
 def plot(results: Sequence[Result], out: Path) -> None:

@@ -118,7 +118,9 @@ def _layers(given: Input) -> Iterator[Case]:
         f"plain torch, {form}": partial(plain_link, features, coords, frequencies, 7, 3, "cos", form)
         for form in LINK_FORMS
     }
-    plain_norm = {"torch's": lambda: F.batch_norm(features, None, None, norm.norm.weight, norm.norm.bias, training=True).relu_()}
+    plain_norm = {
+        "torch's": lambda: F.batch_norm(features, None, None, norm.norm.weight, norm.norm.bias, training=True).relu_()
+    }
     for work, ours, peers, weights in (
         (
             "`link_conv`",

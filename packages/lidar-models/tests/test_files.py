@@ -61,7 +61,7 @@ def test_bad_cloud_files_are_named(tmp_path):
         "a.e57": "those are .bin, .npy",
         "objects.npy": "objects",
     }
-    for name, cause in (causes | {"empty.npy": "EOF", "short.npy": "greater than file size"}).items():
+    for name, cause in (causes | {"empty.npy": "EOF", "short.npy": "promises 100 points"}).items():
         with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
             read_cloud(tmp_path / name)
 

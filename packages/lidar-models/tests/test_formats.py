@@ -16,6 +16,7 @@ from pypcd4 import Encoding, PointCloud
 
 from lidar_models import load_model, read_cloud
 from lidar_models.files.clouds import find_clouds, write_labelled
+from lidar_models.files.clouds.decimals import read_decimals
 from lidar_models.files.detections import read_boxes
 from lidar_models_fixtures import first_scan, write_las
 
@@ -186,6 +187,40 @@ def test_text_as_spreadsheets_save_it(tmp_path, separator, header, order, title,
     assert all(after.startswith(before.rstrip()) for before, after in zip(old, new, strict=True))
 
 
+@given(
+    cells=st.lists(st.from_regex(r"-?[0-9]{1,9}(\.[0-9]{0,9})?", fullmatch=True), min_size=6, max_size=6),
+    separator=st.sampled_from([" ", ";", "\t"]),
+    fault=st.sampled_from(["", "", "", "1e3", "-", ".", "1.2.3", "1-2", "x", " 7", ";7", ";;", "\n7"]),
+    place=st.integers(0, 5),
+)
+def test_the_quick_reader_equals_numpy_or_declines(cells, separator, fault, place):
+    cells[place] += fault
+    text = f"{separator.join(cells[:3])}\r\n\r\n {separator.join(cells[3:])}"
+    table = read_decimals(np.frombuffer(text.encode(), np.uint8), 3, separator, ".", None)
+    if table is not None:
+        assert table.tobytes() == np.loadtxt(text.splitlines(), delimiter=separator.strip(" ") or None).tobytes()
+    assert table is not None or fault or max(map(len, cells)) > 15
+
+
+@pytest.mark.parametrize("last", ["7", "1e1"])
+def test_large_text_files_of_every_kind(tmp_path, last):
+    rows = np.random.default_rng(0).integers(-(10**9), 10**9, (20_000, 4)) / [1000, 1000, 1000, 1]
+    rows[-1, -1] = float(last)
+    lines = (
+        "".join(f"{x} {y} {z} {i:.0f}\n" for x, y, z, i in rows[:-1].tolist()) + "{} {} {} ".format(*rows[-1]) + last
+    )
+    properties = "".join(f"property double {name}\n" for name in ("x", "y", "z", "intensity"))
+    header = f"ply\nformat ascii 1.0\nelement vertex 20000\n{properties}"
+    for name, text in {
+        "a.xyz": lines,
+        "a.csv": "\ufeffGröße\r\nx;y;z;i\r\n" + lines.replace(" ", ";").replace(".", ","),
+        "a.ply": f"{header}element face 1\nend_header\n{lines}\n3 0 1 2\n",
+    }.items():
+        (tmp_path / name).write_bytes(text.encode())
+        cloud = read_cloud(tmp_path / name)
+        np.testing.assert_array_equal(np.column_stack([cloud.xyz, cloud.intensity]), rows)
+
+
 def test_a_row_of_units_and_an_empty_first_cell(tmp_path):
     (tmp_path / "a.csv").write_text("id;x;y;z\n;[mm];[mm];[m]\n1;;2000;3\nP2;4000;5000;6\n")
     np.testing.assert_array_equal(read_cloud(tmp_path / "a.csv").xyz, [[np.nan, 2, 3], [4, 5, 6]])
@@ -261,7 +296,7 @@ def test_a_header_that_promises_too_much_is_refused_before_any_allocation(tmp_pa
         archive.write(tmp_path / "a.npy", "pc.npy")
     for path in tmp_path.iterdir():
         tracemalloc.start()
-        with pytest.raises(ValueError, match=f"{path.name}: .*(promises 900,000,000 points|greater than file size)"):
+        with pytest.raises(ValueError, match=f"{path.name}: .*promises 900,000,000 points"):
             read_cloud(path)
         assert tracemalloc.get_traced_memory()[1] < 2**21
         tracemalloc.stop()

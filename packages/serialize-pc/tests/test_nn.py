@@ -17,6 +17,7 @@ from serialize_pc.nn import (
     attention,
     serialized_attention,
 )
+from serialize_pc.nn._cpu_maxima import group_maxima
 
 COUNTS = st.lists(st.integers(0, 25), min_size=1, max_size=3)
 
@@ -71,6 +72,7 @@ def test_the_cpu_kernel_across_tiles_and_with_huge_scores(width, size, spread):
 def test_the_cpu_kernel_with_narrower_vectors():
     code = """
 import torch
+from serialize_pc.nn._cpu_maxima import group_maxima
 from serialize_pc.nn import Level, _products, serialized_attention
 level, qkv = Level.of(torch.randint(9, (300, 3))), torch.randn(300, 3, 2, 16, requires_grad=True)
 outs = [serialized_attention(values, level, patch_size=70).float() for values in (qkv, qkv.double())]
@@ -150,3 +152,14 @@ def test_tiny_batches_and_low_precision_train(device, counts, dtype, autocast):
 def test_features_must_match_the_level():
     with pytest.raises(ValueError, match=r"5 points on cpu, but the features are \(6, 3\)"):
         SerializedPooling(3, 4)(torch.zeros(6, 3), random_level([5], "cpu"))
+
+
+@pytest.mark.parametrize("channels", [1, 33])
+def test_the_cpus_maxima_equal_torchs(channels):
+    rows, order = torch.randn(500, channels).round().requires_grad_(), torch.randperm(500)  # full of ties
+    starts = torch.tensor([0, 1, 2, 9, 200, 499])
+    ours, theirs = group_maxima(rows, order, starts), torch.nn.functional.embedding_bag(order, rows, starts, mode="max")
+    assert torch.equal(ours, theirs)
+    assert torch.equal(*(torch.autograd.grad(side, rows, ours.detach() + 9)[0] for side in (ours, theirs)))
+    assert torch.equal(group_maxima(rows.detach(), order, starts), theirs)
+    assert group_maxima(rows.detach().index_fill(0, order[5], torch.nan), order, starts)[2].isnan().all()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from serialize_pc._bits import decode_cell, hilbert_level, interleave
+from serialize_pc._bits import deinterleave, hilbert_level, interleave, undo_level
 from serialize_pc._launch import helper, serial, share, thread_count, threaded
 from serialize_pc._team import for_each
 
@@ -15,15 +15,20 @@ ROWS_PER_THREAD = 20_000  # fewer do not repay waking one
 def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[np.ndarray, bool]:
     """The codes (curves, N), and whether every cell is within `depth` bits."""
     codes, parts = np.empty((len(curves), len(coords)), np.int64), _parts(len(coords))
-    lanes, seen = np.empty((parts, 4, CHUNK), np.uint16 if depth <= 16 else np.uint32), np.zeros(parts, np.int64)
+    lanes, seen = _lanes(parts, depth), np.zeros(parts, np.int64)
     _encode(parts, codes, seen, lanes, lanes.view(np.int64), coords.reshape(-1), batch, depths, depth, np.array(curves))
     return codes, not (seen >> depth).any()
 
 
 def decode(codes: Any, depth: int, curve: int) -> np.ndarray:
-    coords = np.empty((len(codes), 3), np.int64)
-    _decode(_parts(len(codes)), coords, codes, depth, curve)
+    coords, parts = np.empty((len(codes), 3), np.int64), _parts(len(codes))
+    lanes = _lanes(parts, depth)
+    _decode(parts, coords.reshape(-1), lanes, lanes.view(np.int64), codes, depth, curve)
     return coords
+
+
+def _lanes(parts: int, depth: int) -> np.ndarray:
+    return np.empty((parts, 4, CHUNK), np.uint16 if depth <= 16 else np.uint32)
 
 
 def rank(codes: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,8 +97,7 @@ def _encode_chunk(out: Any, lanes: Any, words: Any, coords: Any, depths: Any, de
         bits |= coords[3 * row] | coords[3 * row + 1] | coords[3 * row + 2]
     for row in range(len(depths)):
         largest[row] = (1 << depths[row]) - 1
-    ones = 0x0001000100010001 if lanes.itemsize == 2 else 0x0000000100000001
-    xs, ys, zs, limits = words[0], words[1], words[2], words[3]
+    xs, ys, zs, limits, ones = words[0], words[1], words[2], words[3], _lowest_bits(lanes)
     for level in range(depth - 1 if curve >= 2 else 0, 0, -1):
         for word in range(len(xs)):
             xs[word], ys[word], zs[word] = hilbert_level(xs[word], ys[word], zs[word], limits[word], level, ones)
@@ -102,8 +106,25 @@ def _encode_chunk(out: Any, lanes: Any, words: Any, coords: Any, depths: Any, de
     return bits
 
 
+@helper
+def _lowest_bits(lanes: Any) -> int:
+    """Of each lane in a word."""
+    return 0x0001000100010001 if lanes.itemsize == 2 else 0x0000000100000001
+
+
 @threaded
-def _decode(part: int, parts: int, coords: Any, codes: Any, depth: int, curve: int) -> None:
+def _decode(part: int, parts: int, coords: Any, lanes: Any, words: Any, codes: Any, depth: int, curve: int) -> None:
+    """`decode_cell`, laid out as `_encode_chunk` is."""
     start, end = share(len(codes), part, parts)
-    for row in range(start, end):
-        coords[row, 0], coords[row, 1], coords[row, 2] = decode_cell(codes[row], depth, curve)
+    x, y, z, ones = lanes[part, 0], lanes[part, 1], lanes[part, 2], _lowest_bits(lanes)
+    xs, ys, zs = words[part, 0], words[part, 1], words[part, 2]
+    for first in range(start, end, CHUNK):
+        own, out = codes[first : min(first + CHUNK, end)], coords[3 * first :]
+        for row in range(len(own)):
+            x[row], y[row], z[row] = deinterleave(own[row], depth, curve >= 2)
+        for level in range(1, depth if curve >= 2 else 0):
+            for word in range(len(xs)):
+                xs[word], ys[word], zs[word] = undo_level(xs[word], ys[word], zs[word], level, ones)
+        across, along = lanes[part, curve & 1], lanes[part, 1 - (curve & 1)]
+        for row in range(len(own)):
+            out[3 * row], out[3 * row + 1], out[3 * row + 2] = across[row], along[row], z[row]

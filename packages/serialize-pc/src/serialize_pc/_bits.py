@@ -76,16 +76,27 @@ def encode_cell(x: Any, y: Any, z: Any, own_depth: Any, depth: int, curve: int) 
 
 
 @register_jitable
-def decode_cell(code: Any, depth: int, curve: int) -> tuple[Any, Any, Any]:
+def deinterleave(code: Any, depth: int, hilbert: bool) -> tuple[Any, Any, Any]:
+    """Undo `interleave`, and drop the batch index."""
     code = code & (0x7FFFFFFFFFFFFFFF >> (63 - 3 * depth))
-    if curve >= 2:
+    if hilbert:
         code = code ^ code >> 1
-    x, y, z = compact(code >> 2), compact(code >> 1), compact(code)
+    return compact(code >> 2), compact(code >> 1), compact(code)
+
+
+@register_jitable
+def undo_level(x: Any, y: Any, z: Any, level: int, ones: int) -> tuple[Any, Any, Any]:
+    lower = (ones << level) - ones
+    x, z = reflect(x, z, level, lower, ones)
+    x, y = reflect(x, y, level, lower, ones)
+    return reflect(x, x, level, lower, ones)[0], y, z
+
+
+@register_jitable
+def decode_cell(code: Any, depth: int, curve: int) -> tuple[Any, Any, Any]:
+    x, y, z = deinterleave(code, depth, curve >= 2)
     for level in range(1, depth if curve >= 2 else 0):
-        lower = (1 << level) - 1
-        x, z = reflect(x, z, level, lower, 1)
-        x, y = reflect(x, y, level, lower, 1)
-        x = reflect(x, x, level, lower, 1)[0]
+        x, y, z = undo_level(x, y, z, level, 1)
     if curve & 1:
         x, y = y, x
     return x, y, z

@@ -58,7 +58,7 @@ def decode(codes: Any, *, order: str = "hilbert", depth: int) -> Any:
     [[1, 2, 3]]
     """
     codes = _integers(codes, "codes")
-    if codes.ndim != 1 or (codes < 0).any():
+    if codes.ndim != 1 or (len(codes) and codes.min() < 0):
         raise ValueError(f"codes must be (N,) and not negative; their shape is {tuple(codes.shape)}")
     return _backend(codes).decode(codes, _checked_depth(depth, 1), _curve(order))
 

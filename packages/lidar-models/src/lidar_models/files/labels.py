@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lidar_models.files.clouds.arrays import read_array
 from lidar_models.files.errors import naming
 
 _UNKNOWN = -2
@@ -35,7 +36,7 @@ def read_stored_labels(path: Path) -> np.ndarray:
                 raise ValueError("it is not a whole number of 32-bit labels; the file may be cut off")
             return np.fromfile(path, "<u4") & 0xFFFF
         if path.suffix.lower() == ".npy":
-            return np.array(np.lib.format.open_memmap(path, mode="r")).ravel()
+            return read_array(path).ravel()
         words = np.array([word for line in path.read_text(encoding="utf-8-sig").splitlines() if (word := line.strip())])
     try:
         return words.astype(np.float64)

@@ -46,14 +46,13 @@ class Segment(Task):
 
     def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> None:
         (cloud, result), ids = run_on_file(model, source, options), model.config.label_ids
-        types = {name: column.dtype for name, column in cloud.fields.items()}
+        field = _field(options.field, list(cloud.fields))
+        none = no_label_id(ids) if field in cloud.fields and cloud.fields[field].dtype.kind == "u" else -1
         del cloud  # a survey's memory is free again before its copy is made
         with atomic(targets[0]) as draft:
             if targets[0].suffix == ".label":
                 draft.write_bytes(encode_labels(result.labels, ids))
             else:
-                field = _field(options.field, list(types))
-                none = no_label_id(ids) if field in types and types[field].kind == "u" else -1
                 write_labelled(source, draft, field, np.array([*ids, none], np.int32)[result.labels])
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:

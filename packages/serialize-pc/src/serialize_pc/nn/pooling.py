@@ -23,7 +23,7 @@ class SerializedPooling(nn.Module):
         """The coarse features and level, and each fine row's parent (N,)."""
         level.check_rows(features)
         coarse, parents, starts = level.pooled()
-        pooled = F.embedding_bag(level.serialization.order[0], self.proj(features), starts, mode="max")
+        pooled = _maxima(self.proj(features), level.serialization.order[0], starts)
         coarse = coarse.shuffled(generator) if self.training and self.shuffle_orders else coarse
         return _activate(self.norm, pooled), coarse, parents
 
@@ -42,6 +42,14 @@ class SerializedUnpooling(nn.Module):
         """The sum, and the projected skip alone, which is what the paper's next convolution reads."""
         skip = _activate(self.skip_norm, self.skip_proj(skip))
         return skip + F.embedding(parents, _activate(self.norm, self.proj(coarse))), skip
+
+
+def _maxima(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    if rows.is_cpu and rows.dtype == torch.float32 and not torch.compiler.is_compiling():
+        from serialize_pc.nn._cpu_maxima import group_maxima  # which loads Numba
+
+        return group_maxima(rows, order, starts)
+    return F.embedding_bag(order, rows, starts, mode="max")
 
 
 def _batch_norm(channels: int) -> nn.BatchNorm1d:

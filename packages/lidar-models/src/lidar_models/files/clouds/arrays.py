@@ -1,27 +1,35 @@
 """Bare arrays: KITTI's and nuScenes' `.bin`, NumPy's `.npy`, and VoteNet's `.npz`."""
 
+import io
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
 from lidar_models.cloud import Cloud
 from lidar_models.files.clouds.fields import as_type, check_count, columns_of, named_cloud, with_field
+from lidar_models.files.clouds.records import bytes_left
 
 
 def read_bin(path: Path) -> Cloud:
     size = path.stat().st_size
     check_count(size // 20, size)
     values = np.fromfile(path, "<f4")
-    nuscenes = path.name.lower().endswith(".pcd.bin") or _has_ring_column(values)
+    nuscenes = path.name.lower().endswith(".pcd.bin") or (_could_be_rings(values[4:80:5]) and _has_ring_column(values))
     columns = 5 if nuscenes else 4
     if size % (4 * columns):
         raise ValueError(f"{size} bytes is not a whole number of rows of {columns} floats; the file may be cut off")
     rows = values.reshape(-1, columns)
     return Cloud(rows[:, :3], rows[:, 3], 255.0, rings=rows[:, 4]) if nuscenes else Cloud(rows[:, :3], rows[:, 3])
+
+
+def _could_be_rings(first: np.ndarray) -> bool:
+    return all(map(float.is_integer, first.tolist()))
 
 
 def _has_ring_column(values: np.ndarray) -> bool:
@@ -32,12 +40,12 @@ def _has_ring_column(values: np.ndarray) -> bool:
 
 
 def read_npy(path: Path) -> Cloud:
-    rows = np.array(_mapped(path))
+    rows = read_array(path)
     return named_cloud(columns_of(rows.ravel())) if rows.dtype.names else Cloud.from_rows(rows)
 
 
 def write_npy(source: Path, target: Path, field: str, values: np.ndarray) -> None:
-    rows = _mapped(source)
+    rows = read_array(source)
     if rows.dtype.names:
         rows = with_field(rows.ravel(), field, values).reshape(rows.shape)
     else:
@@ -48,11 +56,20 @@ def write_npy(source: Path, target: Path, field: str, values: np.ndarray) -> Non
         np.save(file, rows)
 
 
-def _mapped(path: Path) -> np.ndarray:
-    """Mapping the file refuses pickled objects, and a header that promises more than the file holds."""
-    rows = npy.open_memmap(path, mode="r")
-    check_count(rows.shape[0] if rows.ndim else 0, math.inf)
-    return rows
+def read_array(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        shape, order, dtype = _array_header(file, lambda: bytes_left(file))
+        return np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order=order)
+
+
+def _array_header(file: IO[bytes], room: Callable[[], int]) -> tuple[tuple[int, ...], Any, np.dtype]:
+    """It refuses pickled objects, and a promise of more bytes than `room` says are left."""
+    read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, by_column, dtype = read(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, not numbers")
+    check_count(shape[0] if shape else 1, room() / max(math.prod(shape[1:]) * dtype.itemsize, 1))
+    return shape, "F" if by_column else "C", dtype
 
 
 def read_npz(path: Path) -> Cloud:
@@ -61,12 +78,11 @@ def read_npz(path: Path) -> Cloud:
             if "pc.npy" not in archive.namelist():
                 raise ValueError("it has no array named `pc`, as VoteNet's clouds do")
             with archive.open("pc.npy") as file:
-                npy.read_magic(file)
-                (shape, by_column, dtype), content = npy.read_array_header_1_0(file), file.read()
+                content = io.BytesIO(file.read())
     except (zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(error) from None
-    check_count(shape[0], len(content) / max(math.prod(shape[1:]) * dtype.itemsize, 1))
-    return colored_cloud(np.frombuffer(content, dtype).reshape(shape, order="F" if by_column else "C"))
+    shape, order, dtype = _array_header(content, lambda: len(content.getbuffer()) - content.tell())
+    return colored_cloud(np.frombuffer(content.getbuffer(), dtype, offset=content.tell()).reshape(shape, order=order))
 
 
 def colored_cloud(rows: np.ndarray) -> Cloud:

@@ -1,5 +1,6 @@
 """From a file's named columns to a `Cloud`."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -20,6 +21,7 @@ METRES = {"m": 1, "metres": 1, "meters": 1, "cm": 0.01, "mm": 0.001, "ft": 0.304
 _UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$|[_ ](m|cm|mm|ft)$")
 
 
+@functools.lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """Without case, punctuation, a unit, or the prefixes of CloudCompare and VeloView."""
     return re.sub(r"^\W*scalar_|_m_xyz|[\W_]", "", _UNIT.sub("", name.strip().lower()))
@@ -27,7 +29,12 @@ def plain_name(name: str) -> str:
 
 def find_field(names: Iterable[str], choices: Sequence[str]) -> str | None:
     """The file's name for the first of `choices` that it has."""
-    plain = {plain_name(name): name for name in reversed(list(names))}
+    return _found(tuple(names), tuple(choices))
+
+
+@functools.lru_cache(maxsize=1024)
+def _found(names: tuple[str, ...], choices: tuple[str, ...]) -> str | None:
+    plain = {plain_name(name): name for name in reversed(names)}
     return next((plain[key] for key in map(plain_name, choices) if key in plain), None)
 
 
@@ -60,11 +67,12 @@ def as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return stored
 
 
-def named_cloud(fields: Mapping[str, np.ndarray]) -> Cloud:
+def named_cloud(fields: Mapping[str, np.ndarray], xyz: np.ndarray | None = None) -> Cloud:
     axes = [find_field(fields, choices) for choices in AXES]
     if None in axes:
         raise ValueError(f"it needs the fields x, y and z in metres, but has {', '.join(fields) or 'none'}")
-    xyz = np.stack([_in_metres(name, _numbers(fields, name)) for name in filter(None, axes)], axis=1)
+    if xyz is None:  # stacked as rows, which is much faster than as columns
+        xyz = np.stack([_in_metres(name, _numbers(fields, name)) for name in filter(None, axes)]).T
     intensity, rings = (find_field(fields, choices) for choices in (INTENSITY, RING))
     return Cloud(
         xyz,

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,21 +16,46 @@ from lidar_models.files.clouds.fields import as_type, check_count, named_cloud
 CHUNK = 1_000_000  # points
 HORIZONTAL_UNIT_KEY, VERTICAL_UNIT_KEY = 3076, 4099  # among GeoTIFF's keys
 UNIT_CODES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # EPSG's, in metres
+_IMPORTED_IN = os.getpid()
+
+
+class _Fields(Mapping[str, np.ndarray]):
+    """Many of a LAS file's fields are a few bits, which are unpacked only when asked for."""
+
+    def __init__(self, points: Any, xyz: np.ndarray) -> None:
+        self.rows, self.header = points.array, (points.point_format, points.scales, points.offsets)
+        self.axes = dict(zip("xyz", xyz.T, strict=True))
+        self.names = [
+            *self.axes,
+            *(name for name in points.point_format.dimension_names if name not in ("X", "Y", "Z")),
+        ]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        import laspy
+
+        if name not in self.names:
+            raise KeyError(name)
+        return (
+            self.axes[name]
+            if name in self.axes
+            else np.asarray(laspy.ScaleAwarePointRecord(self.rows, *self.header)[name])
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 def read(path: Path) -> Cloud:
-    import laspy
-
     with _opened(path) as reader:
-        header, units = reader.header, _metres_per_unit(reader.header)
-        # A LAZ's size does not bound its points, so memory is taken only as they really arrive.
-        rows = np.concatenate([np.empty(0, header.point_format.dtype()), *(chunk.array for chunk in _chunks(reader))])
-    points = laspy.ScaleAwarePointRecord(rows, header.point_format, header.scales, header.offsets)
-    fields = {name: np.asarray(points[name]) for name in header.point_format.dimension_names if name not in "XYZ"}
-    cloud = named_cloud(
-        {axis: np.asarray(points[axis]) * unit for axis, unit in zip("xyz", units, strict=True)} | fields
-    )
-    return cloud.with_fields(dict(zip("xyz", cloud.xyz.T, strict=True)) | fields)
+        header, points = reader.header, reader.read_points(-1)
+    xyz = np.empty((3, len(points)))
+    for axis, unit in enumerate(_metres_per_unit(header)):
+        np.multiply(points.array["XYZ"[axis]], header.scales[axis] * unit, out=xyz[axis])
+        xyz[axis] += header.offsets[axis] * unit
+    return named_cloud(_Fields(points, xyz.T), xyz.T)
 
 
 def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
@@ -41,8 +67,10 @@ def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
         if field not in header.point_format.dimension_names:
             header.add_extra_dim(laspy.ExtraBytesParams(field, values.dtype, "predicted class"))
         compress = header.are_points_compressed
-        with laspy.open(file, "w", header=header, do_compress=compress, closefd=False) as writer:
-            for start, chunk in zip(range(0, len(values), CHUNK), _chunks(reader), strict=True):
+        with laspy.open(
+            file, "w", header=header, do_compress=compress, laz_backend=_laz_backend(), closefd=False
+        ) as writer:
+            for start, chunk in zip(range(0, len(values), CHUNK), reader.chunk_iterator(CHUNK), strict=True):
                 points = laspy.PackedPointRecord.zeros(len(chunk), header.point_format)
                 for name in chunk.array.dtype.names:
                     points.array[name] = chunk.array[name]
@@ -59,8 +87,7 @@ def _opened(path: Path) -> Iterator[Any]:
     import lazrs
 
     try:
-        # The threaded decoder would hang in a forked data worker.
-        with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs) as reader:
+        with laspy.open(path, laz_backend=_laz_backend()) as reader:
             header = reader.header
             end = header.start_of_first_evlr if header.number_of_evlrs else path.stat().st_size
             room = (end - header.offset_to_point_data) // header.point_format.size
@@ -82,12 +109,17 @@ def _laz_room(path: Path, header: Any) -> float:
     return sum(points for points, _ in table)
 
 
-def _chunks(reader: Any) -> Iterator[Any]:
-    return iter(reader.chunk_iterator(CHUNK))
+def _laz_backend() -> Any:
+    """The threaded one would hang in a forked process."""
+    import laspy
+
+    return laspy.LazBackend.LazrsParallel if os.getpid() == _IMPORTED_IN else laspy.LazBackend.Lazrs
 
 
 def _metres_per_unit(header: Any) -> tuple[float, float, float]:
     """For x, y and z. Heights with no unit of their own have that of x and y."""
+    if not any(vlr.user_id == "LASF_Projection" for vlr in (*header.vlrs, *(header.evlrs or ()))):
+        return 1, 1, 1
     from pyproj.exceptions import CRSError
 
     keys = {key.id: key.value_offset for vlr in header.vlrs.get("GeoKeyDirectoryVlr") for key in vlr.geo_keys}

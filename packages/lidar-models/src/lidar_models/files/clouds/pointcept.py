@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from lidar_models.cloud import Cloud
+from lidar_models.files.clouds.arrays import read_array
 
 
 def is_scene_folder(path: Path) -> bool:
@@ -36,8 +37,7 @@ def read_scene_labels(path: Path, classes: int, points: int | None = None) -> np
 def read_field(path: Path, columns: int, rows: int | None = None) -> np.ndarray:
     """Numbers (rows, columns), or (rows,) for one column."""
     try:
-        # Mapping the file refuses pickled objects, and a header that promises more than the file holds.
-        values = np.array(np.lib.format.open_memmap(path, mode="r"))
+        values = read_array(path)
     except (ValueError, EOFError) as error:
         raise ValueError(f"{path}: not a whole .npy file of numbers ({error})") from None
     if values.ndim == 1:

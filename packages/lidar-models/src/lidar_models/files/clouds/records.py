@@ -9,6 +9,7 @@ import numpy as np
 from lidar_models.files.clouds.fields import check_count
 
 MAX_HEADER_LINES = 10_000
+QUICK_FROM_BYTES = 2**19
 
 
 def read_header(file: BinaryIO, last_word: str) -> list[bytes]:
@@ -32,11 +33,35 @@ def read_binary(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
 
 def read_lines(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
     check_count(count, bytes_left(file))
-    if not count:
-        return np.empty(0, dtype)
-    records = np.loadtxt(itertools.islice(filter(bytes.strip, file), count), dtype, ndmin=1)
+    table = quickly_read(file, len(dtype.names or ()), most=count)
+    if table is not None and all(_holds(dtype[at], column) for at, column in enumerate(table.T)):
+        records = np.rec.fromarrays(list(table.T), dtype).view(np.ndarray)
+    else:
+        records = (
+            np.loadtxt(itertools.islice(filter(bytes.strip, file), count), dtype, ndmin=1)
+            if count
+            else np.empty(0, dtype)
+        )
     check_count(count, len(records))
     return records
+
+
+def quickly_read(
+    file: BinaryIO, columns: int, *, separator: str = " ", point: str = ".", most: int | None = None
+) -> np.ndarray | None:
+    """The rows from here on, if they are many and plain. The file stays where it is."""
+    if bytes_left(file) < QUICK_FROM_BYTES:
+        return None
+    from lidar_models.files.clouds.decimals import read_decimals  # which loads Numba
+
+    start, text = file.tell(), np.asarray(np.memmap(file, mode="r", offset=file.tell()))
+    file.seek(start)
+    return read_decimals(text, columns, separator, point, most)
+
+
+def _holds(dtype: np.dtype, column: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):
+        return dtype.kind == "f" or bool((column.astype(dtype) == column).all())
 
 
 def copy_lines(source: BinaryIO, target: BinaryIO, column: int, values: np.ndarray) -> None:

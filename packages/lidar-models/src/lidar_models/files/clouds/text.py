@@ -11,9 +11,11 @@ import numpy as np
 
 from lidar_models.cloud import Cloud
 from lidar_models.files.clouds.fields import AXES, METRES, check_count, columns_of, find_field, named_cloud
+from lidar_models.files.clouds.records import quickly_read
 
 SEPARATORS = ";", "\t", "|", ",", " "  # a space stands for any run of blanks
-FIRST_LINES = 1000  # in which the header and the way of writing numbers are looked for
+FIRST_LINES = 1000  # in which the first row is looked for
+FIRST_ROWS = 50  # which show what the columns hold
 _NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -26,30 +28,50 @@ class Dialect(NamedTuple):
     numeric: list[bool]
     decimal_comma: bool
 
+    @property
+    def fields(self) -> list[str]:
+        return [name or f"column{number}" for number, name in enumerate(self.names, 1)]
+
 
 def read(path: Path) -> Cloud:
-    dialect = _dialect(path)
-    names = [name or f"column{number}" for number, name in enumerate(dialect.names, 1)]
-    dtype = np.dtype([(name, "f8" if numeric else "O") for name, numeric in zip(names, dialect.numeric, strict=True)])
     check_count(path.stat().st_size // 100, np.inf)  # no row of a cloud is longer
-    with _open(path) as file:
-        lines = _Rows(file, dialect)
-        try:
-            delimiter = dialect.separator.strip(" ") or None
-            rows = np.loadtxt(lines, dtype, delimiter=delimiter, comments=None, quotechar='"', ndmin=1)
-        except ValueError as error:
-            cause = re.sub(r" (to float64 )?at row.*", "", str(error)).replace("the dtype passed", "the table")
-            raise ValueError(f"line {lines.number}, {lines.line.strip()[:80]!r}: {cause}") from None
-    fields = {name: _tidied(column) for name, column in columns_of(rows).items()}
+    dialect = _dialect(path)
+    dtype = np.dtype(
+        [(name, "f8" if numeric else "O") for name, numeric in zip(dialect.fields, dialect.numeric, strict=True)]
+    )
+    rows = _plain_rows(path, dialect, dtype)
+    fields = {
+        name: _tidied(column)
+        for name, column in columns_of(_any_rows(path, dialect, dtype) if rows is None else rows).items()
+    }
     if dialect.header is not None:
         return named_cloud(fields)
     numbers = [column for column in fields.values() if column.dtype.kind == "f" and not np.isnan(column).all()]
-    return Cloud.from_rows(np.column_stack(numbers)).with_fields(fields)
+    return Cloud.from_rows(np.stack(numbers).T).with_fields(fields)
+
+
+def _plain_rows(path: Path, dialect: Dialect, dtype: np.dtype) -> np.ndarray | None:
+    if not all(dialect.numeric) or (dialect.decimal_comma and dialect.separator == ","):
+        return None
+    with _open(path, "utf-8") as text, path.open("rb") as file:
+        file.seek(len("".join(itertools.islice(text, dialect.start)).encode(errors="surrogateescape")))
+        table = quickly_read(file, len(dialect.names), separator=dialect.separator, point=".,"[dialect.decimal_comma])
+    return None if table is None else table.view(dtype)[:, 0]
+
+
+def _any_rows(path: Path, dialect: Dialect, dtype: np.dtype) -> np.ndarray:
+    with _open(path) as file:
+        lines, delimiter = _Rows(file, dialect), dialect.separator.strip(" ") or None
+        try:
+            return np.loadtxt(lines, dtype, delimiter=delimiter, comments=None, quotechar='"', ndmin=1)
+        except ValueError as error:
+            cause = re.sub(r" (to float64 )?at row.*", "", str(error)).replace("the dtype passed", "the table")
+            raise ValueError(f"line {lines.number}, {lines.line.strip()[:80]!r}: {cause}") from None
 
 
 def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
     dialect, labels = _dialect(source), iter(values.tolist())
-    names = [name or f"column{number}" for number, name in enumerate(dialect.names, 1)]
+    names = dialect.fields
     separator, column = dialect.separator, names.index(field) if field in names else None
     with _open(source, "utf-8") as file, _open(target, "utf-8", "w") as copy:
         for number, line in enumerate(file):
@@ -135,7 +157,7 @@ def _dialect(path: Path) -> Dialect:
     start = next((number for number, cells in above if len(cells) == width and _count_numbers(cells) >= 2), start)
     header, names = _header(lines[:start], separator, width)
 
-    rows = [_cells(line, separator) for line in lines[start:] if _is_row(line)]
+    rows = [_cells(line, separator) for line in lines[start : start + FIRST_ROWS] if _is_row(line)]
     columns = [list(filter(None, column)) for column in zip(*(row for row in rows if len(row) == width), strict=True)]
     axes = {find_field(names, choices) for choices in AXES}
     numeric = [
@@ -145,7 +167,13 @@ def _dialect(path: Path) -> Dialect:
     counts_rows = len(rows) > 2 and any(columns[0] == list(map(str, range(one, one + len(rows)))) for one in (0, 1))
     if header is None and width > 3 and counts_rows:
         raise ValueError("its first column may be x, or number the rows; add a header, such as id,x,y,z")
-    decimal_comma = any("," in cell for column in itertools.compress(columns, numeric) for cell in column)
+    commas = (
+        row
+        for line in lines[start:]
+        if ('"' if separator == "," else ",") in line and _is_row(line)
+        for row in [_cells(line, separator)]
+    )
+    decimal_comma = any("," in cell for row in commas for cell in itertools.compress(row, numeric))
     return Dialect(separator, header, start, names, numeric, decimal_comma)
 
 
