@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import linkconv
+from benchmarks.harness import with_backward
 from benchmarks.sweep.clouds import Input
 from benchmarks.sweep.measuring import Case
 from lidar_models import Cloud, create_model
@@ -51,6 +52,7 @@ _SPARSE = linkconv.SubmanifoldConv3d, linkconv.SparseConv3d, linkconv.SparseInve
 
 
 def cases(given: Input) -> Iterator[Case]:
+    yield _lovasz(given)
     for name in *sorted(SMALL.values()), *PUBLISHED.get(given.name, ()):
         model = create_model(name)
         infer, loss = (_on_clouds if model.config.task in ("segment", "detect") else _on_pictures)(model, given)
@@ -66,6 +68,24 @@ def cases(given: Input) -> Iterator[Case]:
         for group in optimizer.param_groups:
             group["lr"] = 1e-9  # the weights stay as they are
         yield Case(f"`{name}`, training step", step, flops=3 * flops)
+
+
+def _lovasz(given: Input) -> Case:
+    logits, labels = torch.randn(len(given.points), 19, requires_grad=True), (given.points[:, 2] * 4).long() % 19
+
+    def class_by_class():
+        probabilities, losses = logits.softmax(1), []
+        for label in labels.unique():
+            errors, order = ((labels == label).float() - probabilities[:, label]).abs().sort(descending=True)
+            hits = (labels == label).float()[order]
+            jaccard = 1 - (hits.sum() - hits.cumsum(0)) / (hits.sum() + (1 - hits).cumsum(0))
+            losses.append(errors @ jaccard.diff(prepend=jaccard.new_zeros(1)))
+        return torch.stack(losses).mean()
+
+    peers = {"plain torch": with_backward(class_by_class, [logits])}
+    return Case(
+        "`lovasz_softmax`, with backward", with_backward(lambda: lovasz_softmax(logits, labels), [logits]), peers
+    )
 
 
 def _on_clouds(model, given):

@@ -7,30 +7,40 @@ from torch import Tensor
 
 from lasermix.training import cross_entropy
 
-__all__ = ["cross_entropy", "lovasz_softmax"]
+__all__ = ["cross_entropy", "lovasz_softmax", "sigmoid_focal"]
+
+CACHED_VALUES = 2**17
 
 
 def lovasz_softmax(logits: Tensor, labels: Tensor) -> Tensor:
     """A smooth stand-in for 1 − IoU (Berman et al., CVPR 2018), averaged over the classes that are present."""
-    probabilities = logits.float().T.softmax(0)
+    probabilities, known = logits.float().T.contiguous().softmax(0), labels >= 0
     truth = labels == torch.arange(logits.shape[1], device=labels.device)[:, None]
-    # An ignored point has no error, so it sorts last and changes nothing.
-    errors = (truth.float() - probabilities).abs() * (labels >= 0)
-    with torch.no_grad():
-        order = _falling_order(errors)
-        sizes, hits = truth.sum(1, keepdim=True), truth.gather(1, order).cumsum(1, dtype=torch.float32)
-        seen = torch.arange(1, len(labels) + 1, device=labels.device)
-        jaccard = seen / (sizes + seen - hits)  # 1 − IoU, if the worst points up to here are wrong
-        present = (sizes > 0) / (sizes > 0).sum().clamp(min=1)
-        weights = torch.empty_like(errors).scatter_(1, order, jaccard.diff(prepend=torch.zeros_like(present)) * present)
-    return (errors * weights).sum()
+    present, weights = truth.any(1), torch.zeros_like(probabilities)
+    errors = probabilities - truth.float()
+    # On the CPU, a few classes at a time stay in the cache. A GPU takes them all at once, and never has to wait.
+    step = max(CACHED_VALUES // max(len(labels), 1), 1) if labels.is_cpu else len(truth)
+    for rows in (slice(start, start + step) for start in range(0, len(truth), step)):
+        if not labels.is_cpu or present[rows].any():
+            weights[rows] = _signed_weights(errors[rows].detach() * known, truth[rows]) * present[rows, None]
+    return (errors * weights).sum() / present.sum().clamp(min=1)
+
+
+def _signed_weights(errors: Tensor, truth: Tensor) -> Tensor:
+    """How much 1 − IoU grows with each point's error. An ignored point has none, so it sorts last and gets 0."""
+    order = _falling_order(errors.abs())
+    sizes, hits = truth.sum(1, keepdim=True), truth.gather(1, order).cumsum(1, dtype=torch.float32)
+    seen = torch.arange(1, errors.shape[1] + 1, device=errors.device, dtype=torch.float32)
+    jaccard = seen / (sizes + seen - hits)  # 1 − IoU, if the worst points up to here are wrong
+    growth = jaccard.diff(prepend=torch.zeros_like(hits[:, :1]))
+    return torch.empty_like(errors).scatter_(1, order, growth) * errors.sign()
 
 
 def _falling_order(errors: Tensor) -> Tensor:
     if not errors.is_cpu:
         return errors.argsort(dim=1, descending=True, stable=True)
     # Floats of one sign sort as their bits do, and NumPy sorts plain integers ten times as fast as torch ranks floats.
-    tagged = np.negative(errors.detach().numpy().view(np.int32), dtype=np.int64, order="C")
+    tagged = np.negative(errors.numpy().view(np.int32), dtype=np.int64, order="C")
     tagged <<= 32
     tagged |= np.arange(errors.shape[1])
     tagged.sort()
