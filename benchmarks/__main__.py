@@ -10,28 +10,14 @@ import torch
 from benchmarks.harness import HEADER, Bench
 from linkconv import describe_backend
 
-BENCHMARKS = (
-    "link_conv",
-    "submanifold_conv3d",
-    "serialize",
-    "nms_rotated",
-    "project",
-    "mean_shift",
-    "laser_mix",
-    "point_ops",
-    "pimae",
-    "first_call",
-    "link_unet",
-    "ptv3",
-    "lasernet",
-    "centerpoint",
-    "kitti_ap",
-    "semi_supervised",
-    "recipes",
-    "surveys",
-)
+OPS = (
+    "link_conv", "submanifold_conv3d", "serialize", "nms_rotated", "project", "mean_shift", "laser_mix", "point_ops",
+    "pimae", "first_call",
+)  # fmt: skip
+NETWORKS = "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised"
+BENCHMARKS = *OPS, *NETWORKS, "kitti_ap", "recipes", "surveys"
 SWEEP = "sparse", "geometry", "models", "files", "datasets", "commands", "avx2"  # on the CPU, and on Linux
-GROUPS = {"targets": BENCHMARKS, "sweep": SWEEP}
+GROUPS = {"targets": BENCHMARKS, "ops": OPS, "networks": NETWORKS, "sweep": SWEEP}
 NAMES = *GROUPS, *BENCHMARKS, *SWEEP
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -23,20 +23,8 @@ def parts(device: str) -> dict[str, list[str]]:
     bench = ["-m", "benchmarks", "--device", device, "--seconds", "0.3"]
     return {
         "tests": ["-m", "pytest", *SMALL_PACKAGES, "--backend", device, "-q", "--tb=short", "--disable-warnings"],
-        "ops": [
-            *bench,
-            "link_conv",
-            "submanifold_conv3d",
-            "serialize",
-            "nms_rotated",
-            "project",
-            "mean_shift",
-            "laser_mix",
-            "point_ops",
-            "pimae",
-            "first_call",
-        ],
-        "models": [*bench, "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised"],
+        "ops": [*bench, "ops"],
+        "models": [*bench, "networks"],
         "recipes": [*bench, "recipes"],
     }
 
@@ -73,9 +61,8 @@ def main() -> None:
     deadline, names = time.monotonic() + SECONDS, options.parts or list(commands)
     for index, name in enumerate(names):
         start = time.monotonic()
-        verdict, printed = run(
-            commands[name], deadline - start - 75 * (len(names) - 1 - index)
-        )  # later parts get a turn
+        seconds = deadline - start - 75 * (len(names) - 1 - index)  # later parts get a turn
+        verdict, printed = run(commands[name], seconds)
         verdicts.add(verdict)
         summary.append(f"| {name} | {verdict} | {time.monotonic() - start:.0f} |")
         details += ["", f"## {name}", "", printed]

@@ -10,9 +10,8 @@ from lidar_models.model import Model
 from lidar_models.model_config import ModelConfig
 from lidar_models.models import OwnNetwork
 
-Parts = list[
-    tuple[Mapping[str, Tensor], nn.Module]
-]  # weights of PiMAE, each under the names of the module that takes them
+# Weights of PiMAE, each under the names of the module that takes them.
+Parts = list[tuple[Mapping[str, Tensor], nn.Module]]
 
 
 def transfer_weights(source: Model, target: Model) -> list[str]:
@@ -41,12 +40,7 @@ def take_weights(config: ModelConfig, weights: Mapping[str, Tensor], target: Mod
     if names[0] != names[1]:
         raise ValueError(f"a {names[1]} cannot start from a {names[0]}")
     wanted = target.network.state_dict()
-    if (config.classes, config.channels, config.dataset, config.data) == (
-        own.classes,
-        own.channels,
-        own.dataset,
-        own.data,
-    ):
+    if all(getattr(config, name) == getattr(own, name) for name in ("classes", "channels", "dataset", "data")):
         _refuse_misfits(weights, wanted, *names)
     fresh = _misfits(weights, wanted)
     if config.classes != own.classes and not isinstance(own.model, OwnNetwork):

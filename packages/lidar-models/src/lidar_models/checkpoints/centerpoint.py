@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lidar_models.checkpoints.link import convolution_weight as torchsparse_weight
 from lidar_models.detector import Detector
+from lidar_models.files.errors import naming
 from lidar_models.model_folder import load_weights
 from lidar_models.models.centerpoint import CenterPoint
 from lidar_models.recipes import Recipe
@@ -26,10 +27,8 @@ def import_centerpoint(recipe: Recipe, weights: dict[str, Tensor], source: Path)
             f"import it as {'link-' * link}centerpoint-nuscenes"
         )
     model = Detector(recipe.config())
-    try:
+    with naming(source):
         converted = convert_weights(weights)
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
     load_weights(model.network, converted, source)
     return model
 

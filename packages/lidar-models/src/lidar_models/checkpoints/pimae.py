@@ -5,16 +5,15 @@ from pathlib import Path
 from torch import Tensor
 
 from lidar_models.autoencoder import Autoencoder
+from lidar_models.files.errors import naming
 from lidar_models.model_folder import load_weights
 from lidar_models.recipes import Recipe
 from mmae3d import convert_authors_weights
 
 
 def import_pimae(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Autoencoder:
-    try:
+    with naming(source):
         converted = convert_authors_weights(weights)
-    except ValueError as error:
-        raise ValueError(f"{source}: {error}") from None
     model = Autoencoder(recipe.config())
     load_weights(model.network, converted, source)
     return model

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.reading import SPLIT_FOLDERS, SPLIT_PARTS, not_this_layout
+from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS, not_this_layout
 from lidar_models.datasets.scannet_detection import ScanNetDetection
 from lidar_models.files.errors import naming
 from lidar_models.files.images import read_image
@@ -51,16 +51,14 @@ class COCO:
         self.label_ids, self.classes = tuple(number for number, _ in categories), tuple(name for _, name in categories)
 
     def frames(self, split: str) -> list[Frame]:
-        return [frame for part in look_up(SPLIT_PARTS, split, "split") for frame in self._frames(part)]
+        return [frame for part in look_up(OWN_SPLITS, split, "split") for frame in self._frames(part)]
 
     def photos(self, split: str) -> Sequence[LabelledPhoto]:
         return OnDemand(self.frames(split), self.photo)
 
     def photo(self, frame: Frame) -> LabelledPhoto:
-        image, stated = (
-            read_image(path := self.image_file(frame)),
-            (frame.entry.get("height"), frame.entry.get("width")),
-        )
+        image = read_image(path := self.image_file(frame))
+        stated = frame.entry.get("height"), frame.entry.get("width")
         if all(stated) and stated != image.shape[:2]:
             raise ValueError(
                 f"{path} is {image.shape[1]} × {image.shape[0]}, but {frame.file.name} says {stated[1]} × {stated[0]}"

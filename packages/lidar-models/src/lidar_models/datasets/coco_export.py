@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from lidar_models.datasets import scannet_splits
 from lidar_models.datasets.reading import not_this_layout
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.scannet import NYU40_IDS
 from lidar_models.datasets.scannet_detection import ScanNetDetection
 from lidar_models.datasets.scannet_scene import CATEGORY_TABLE, read_categories
-from lidar_models.datasets.scannet_splits import VAL_SCENES
 from lidar_models.datasets.sunrgbd import EXTRACTION, PREPARED, SUNRGBD, official_part
 from lidar_models.files.errors import naming
 from lidar_models.files.images import find_images
-from lidar_models.files.saving import atomic, refuse_existing
+from lidar_models.files.saving import refuse_existing, save
 from lidar_models.progress import track
 
 FEWEST_POINTS = 10  # of an object, for them to give its rectangle
@@ -58,8 +58,7 @@ def export_coco(data: Path, out: Path) -> dict[str, int]:
         (out / source.part).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source.image, out / source.part / source.name)
     for name, content in parts.items():
-        with atomic(out / "annotations" / f"instances_{name}.json") as draft:
-            draft.write_text(json.dumps(content), encoding="utf-8")
+        save(out / "annotations" / f"instances_{name}.json", json.dumps(content))
     return {name: len(content["images"]) for name, content in parts.items()}
 
 
@@ -102,7 +101,7 @@ def _seen_rectangles(image: Path, cloud: Path, size: tuple[int, int]) -> list[Ro
 def _scannet(root: Path) -> Iterator[Source]:
     """`scannet_frames_25k`, or released scenes with their frames and filtered 2D labels unpacked."""
     for scene in sorted(path for place in ("scene*", "scans/scene*") for path in root.glob(place)):
-        part, filtered = "val" if scene.name in VAL_SCENES else "train", (scene / "instance-filt").is_dir()
+        part, filtered = scannet_splits.official_part(scene.name), (scene / "instance-filt").is_dir()
         ids = _nyu40_ids(scene.parent.parent / CATEGORY_TABLE) if filtered else None
         for image in find_images(scene / "color") if (scene / "color").is_dir() else ():
             if (mask := scene / ("instance-filt" if filtered else "instance") / f"{image.stem}.png").exists():

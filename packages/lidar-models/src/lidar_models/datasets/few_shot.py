@@ -10,7 +10,7 @@ import numpy as np
 
 from lidar_models.datasets import few_shot_splits as splits
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.reading import SPLIT_FOLDERS, SPLIT_PARTS
+from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS
 from lidar_models.files.finding import find_files
 from lidar_models.files.images import find_images, read_image
 from lidar_models.images import LabelledPhoto, Photo
@@ -40,7 +40,7 @@ class ImageFolders:
 
     def photos(self, split: str) -> Sequence[LabelledPhoto]:
         """Labels count through the split's own classes."""
-        names = [name for part in look_up(SPLIT_PARTS, split, "split") for name in self.parts[part]]
+        names = [name for part in look_up(OWN_SPLITS, split, "split") for name in self.parts[part]]
         return OnDemand(
             [(picture, label) for label, name in enumerate(names) for picture in self.pictures[name]], _read
         )

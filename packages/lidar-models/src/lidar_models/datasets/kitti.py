@@ -11,7 +11,7 @@ from lidar_models.boxes import Boxes, Scene
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import DetectionBenchmark
 from lidar_models.datasets.kitti_splits import split_names
-from lidar_models.datasets.reading import not_this_layout, require_labels
+from lidar_models.datasets.reading import check_detections, not_this_layout, require_labels
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.kitti_camera import Camera
 from lidar_models.files.kitti_objects import parse_objects, read_objects
@@ -90,8 +90,7 @@ class KITTI(DetectionBenchmark[Path]):
         from lidar_models.metrics.kitti import average_precisions  # which imports torch
 
         frames = self.frames(split)
-        if len(detections) != len(frames):
-            raise ValueError(f"{split} has {len(frames)} frames, but there are detections for {len(detections)}")
+        check_detections(split, frames, detections)
         texts = (
             (f"the detections in {frame}", self.result_text(frame, found))
             for frame, found in zip(frames, detections, strict=True)

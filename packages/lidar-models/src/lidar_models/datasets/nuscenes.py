@@ -11,7 +11,8 @@ import numpy as np
 from lidar_models.datasets.base import Benchmark, Scan
 from lidar_models.datasets.nuscenes_layout import NuScenesLayout
 from lidar_models.datasets.nuscenes_tables import Sweep
-from lidar_models.datasets.reading import check_length, decode_ids, require_labels
+from lidar_models.datasets.reading import check_length, require_labels
+from lidar_models.files.labels import decode_ids
 from lidar_models.files.nuscenes_results import META
 from lidar_models.files.saving import atomic
 

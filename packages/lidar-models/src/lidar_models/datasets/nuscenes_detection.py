@@ -15,6 +15,7 @@ from lidar_models.datasets.base import DetectionBenchmark
 from lidar_models.datasets.nuscenes_annotations import BICYCLE_RACK, has_attributes, load_annotations, of_sample
 from lidar_models.datasets.nuscenes_layout import NuScenesLayout
 from lidar_models.datasets.nuscenes_tables import Sweep
+from lidar_models.datasets.reading import check_detections
 from lidar_models.files import nuscenes_results as results
 from lidar_models.progress import console
 
@@ -77,8 +78,7 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
 
     def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
         frames = self.frames(split)
-        if len(detections) != len(frames):
-            raise ValueError(f"{split} has {len(frames)} frames, but there are detections for {len(detections)}")
+        check_detections(split, frames, detections)
         return self._score(frames, list(map(self._global_boxes, frames, detections)))
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Sweep, Boxes]]) -> None:

@@ -8,11 +8,10 @@ import numpy as np
 
 from lidar_models.datasets.nuscenes_index import load_index
 from lidar_models.datasets.nuscenes_splits import SCENE_NAMES
-from lidar_models.datasets.reading import not_this_layout
+from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
 from lidar_models.settings import look_up
 
 VERSIONS = ("v1.0-trainval", "v1.0-test", "v1.0-mini")
-_SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ()}
 
 
 class Sweep(NamedTuple):
@@ -42,7 +41,8 @@ class NuScenesTables:
 
     def version(self, split: str) -> str | None:
         """The version that supplies a split. The mini one stands in only where the full one is absent."""
-        choices = ("v1.0-trainval", "v1.0-mini") if look_up(_SPLIT_PARTS, split, "split") else ("v1.0-test",)
+        is_test = "test" in look_up(SPLIT_PARTS, split, "split")
+        choices = ("v1.0-test",) if is_test else ("v1.0-trainval", "v1.0-mini")
         return next((version for version in choices if version in self.versions), None)
 
     def key_frames(self, split: str) -> list[Sweep]:
@@ -52,7 +52,7 @@ class NuScenesTables:
         index = self._index(version)
         rows = np.flatnonzero(index["is_key_frame"])
         if version in SCENE_NAMES:
-            names = [name.encode() for part in _SPLIT_PARTS[split.lower()] for name in SCENE_NAMES[version][part]]
+            names = [name.encode() for part in SPLIT_PARTS[split.lower()] for name in SCENE_NAMES[version][part]]
             rows = rows[np.isin(index["scene"][rows], names)]
         return self._sweeps(version, rows.tolist())
 

@@ -1,15 +1,15 @@
 """Small steps that several data sets' readers share."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from pathlib import Path
 
 import numpy as np
 
-# For users' folders: the names that they give the parts, and the parts of each split.
+# The parts of each split; and for users' folders, one more split and the names that they give the parts.
+SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ("test",)}
+OWN_SPLITS = SPLIT_PARTS | {"all": ("train", "val", "test")}
 SPLIT_FOLDERS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
 SPLIT_FOLDERS |= {"test": "test", "testing": "test"}
-SPLIT_PARTS = {"train": ("train",), "val": ("val",), "test": ("test",), "trainval": ("train", "val")}
-SPLIT_PARTS |= {"all": ("train", "val", "test")}
 
 
 class NotThisLayoutError(FileNotFoundError):
@@ -39,11 +39,6 @@ def check_length(path: Path, labels: np.ndarray, points: int | None) -> np.ndarr
     return labels
 
 
-def decode_ids(path: Path, stored: np.ndarray, ids: Sequence[Sequence[int]], known: range) -> np.ndarray:
-    """Labels, where class c is stored as any of `ids[c]`, and -1 as any other number in `known`."""
-    if (stray := (stored < known.start) | (stored >= known.stop)).any():
-        raise ValueError(f"{path}: label id {stored[stray][0]} belongs to no class")
-    table = np.full(known.stop, -1)
-    for label, numbers in enumerate(ids):
-        table[list(numbers)] = label
-    return table[stored]
+def check_detections(split: str, frames: Sized, detections: Sized) -> None:
+    if len(detections) != len(frames):
+        raise ValueError(f"{split} has {len(frames)} frames, but there are detections for {len(detections)}")

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.reading import not_this_layout
+from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
 from lidar_models.datasets.rgbd_files import RGBDFiles, frames_in
 from lidar_models.datasets.rgbd_reading import read_pair
-from lidar_models.datasets.sunrgbd import SPLIT_PARTS, official_part
+from lidar_models.datasets.sunrgbd import official_part
 from lidar_models.rgbd import RGBD
 from lidar_models.settings import look_up
 

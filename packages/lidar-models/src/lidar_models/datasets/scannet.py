@@ -8,10 +8,11 @@ import numpy as np
 
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.indoor import IndoorBenchmark, scene_folders
-from lidar_models.datasets.reading import check_length, decode_ids, not_this_layout
+from lidar_models.datasets.reading import SPLIT_PARTS, check_length, not_this_layout
 from lidar_models.datasets.scannet_scene import label_file, read_mesh, read_nyu40_ids
-from lidar_models.datasets.scannet_splits import VAL_SCENES
+from lidar_models.datasets.scannet_splits import official_part
 from lidar_models.files.errors import naming
+from lidar_models.files.labels import decode_ids
 from lidar_models.files.saving import atomic
 from lidar_models.settings import look_up
 
@@ -20,7 +21,6 @@ NYU40_IDS = {
     "bookshelf": 10, "picture": 11, "counter": 12, "desk": 14, "curtain": 16, "refrigerator": 24, "shower curtain": 28,
     "toilet": 33, "sink": 34, "bathtub": 36, "otherfurniture": 39,
 }  # fmt: skip
-_SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ("test",)}
 
 
 class ScanNet(IndoorBenchmark):
@@ -38,7 +38,7 @@ class ScanNet(IndoorBenchmark):
             raise not_this_layout(root, "`scans` folder, as ScanNet does, nor Pointcept's `train`, `val` or `test`")
 
     def frames(self, split: str) -> Sequence[Path]:
-        return [scene for part in look_up(_SPLIT_PARTS, split, "split") for scene in self._scenes(part)]
+        return [scene for part in look_up(SPLIT_PARTS, split, "split") for scene in self._scenes(part)]
 
     def raw_cloud(self, scene: Path) -> Cloud:
         return read_mesh(scene)
@@ -72,4 +72,4 @@ class ScanNet(IndoorBenchmark):
             return prepared
         if part == "test":
             return scene_folders(self.root / "scans_test")
-        return [scene for scene in scene_folders(self.root / "scans") if (scene.name in VAL_SCENES) == (part == "val")]
+        return [scene for scene in scene_folders(self.root / "scans") if official_part(scene.name) == part]

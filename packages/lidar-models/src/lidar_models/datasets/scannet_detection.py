@@ -9,11 +9,11 @@ import numpy as np
 
 from lidar_models.boxes import Boxes
 from lidar_models.cloud import Cloud
-from lidar_models.datasets.reading import check_length, not_this_layout, subfolders
+from lidar_models.datasets.reading import SPLIT_PARTS, check_length, not_this_layout, subfolders
 from lidar_models.datasets.scannet import NYU40_IDS
 from lidar_models.datasets.scannet_scene import CATEGORY_TABLE, read_categories, read_mesh, read_objects
-from lidar_models.datasets.scannet_splits import VAL_SCENES
-from lidar_models.datasets.sunrgbd import SPLIT_PARTS, IndoorDetection, read_rows
+from lidar_models.datasets.scannet_splits import official_part
+from lidar_models.datasets.sunrgbd import IndoorDetection, read_rows
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.errors import naming
 from lidar_models.settings import look_up
@@ -38,7 +38,7 @@ class ScanNetDetection(IndoorDetection):
 
     def frames(self, split: str) -> list[Path]:
         parts = look_up(SPLIT_PARTS, split, "split")
-        return [frame for part in parts for frame in self._frames if (_scene(frame) in VAL_SCENES) == (part == "val")]
+        return [frame for part in parts for frame in self._frames if official_part(_scene(frame)) == part]
 
     def cloud(self, frame: Path) -> Cloud:
         if frame.suffix == ".npy":

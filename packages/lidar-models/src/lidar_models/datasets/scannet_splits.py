@@ -16,3 +16,7 @@ VAL_SCENES = frozenset(
     for space, scans in (entry.split(":") for entry in _VAL_SPACES.split())
     for scan in range(int(scans))
 )
+
+
+def official_part(scene: str) -> str:
+    return "val" if scene in VAL_SCENES else "train"

@@ -10,7 +10,7 @@ import numpy as np
 from lidar_models.boxes import Boxes, Scene
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import DetectionBenchmark
-from lidar_models.datasets.reading import not_this_layout, require_labels
+from lidar_models.datasets.reading import SPLIT_PARTS, check_detections, not_this_layout, require_labels
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.clouds.arrays import colored_cloud
 from lidar_models.files.errors import naming
@@ -20,7 +20,6 @@ CLASSES = ("bed", "table", "sofa", "chair", "toilet", "desk", "dresser", "night_
 LAST_VALIDATION_ID = 5050  # the ids after it train
 EXTRACTION = "sunrgbd_trainval"
 PREPARED = {part: f"sunrgbd_pc_bbox_votes_50k_v1_{part}" for part in ("train", "val")}
-SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ()}
 
 
 class IndoorDetection(DetectionBenchmark[Path]):
@@ -42,8 +41,7 @@ class IndoorDetection(DetectionBenchmark[Path]):
         from lidar_models.metrics.indoor import average_precisions  # which imports torch
 
         frames = self.frames(split)
-        if len(detections) != len(frames):
-            raise ValueError(f"{split} has {len(frames)} frames, but there are detections for {len(detections)}")
+        check_detections(split, frames, detections)
         return average_precisions(detections, [self.objects(frame) for frame in frames], self.classes)
 
 
@@ -88,7 +86,7 @@ class SUNRGBD(IndoorDetection):
         return (cls(path.parent.parent), path) if inside else None
 
     def _frames(self, part: str) -> list[Path]:
-        if self.prepared:
+        if self.prepared and part in PREPARED:
             return sorted((self.root / PREPARED[part]).glob("[!.]*_pc.npz"))
         files = sorted((self.root / EXTRACTION / "depth").glob("[0-9]" * 6 + ".mat"))
         return [file for file in files if official_part(file.stem) == part]

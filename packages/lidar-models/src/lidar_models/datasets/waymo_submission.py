@@ -12,7 +12,7 @@ from pydantic import Field
 
 from lidar_models.datasets.waymo_parquet import TOP
 from lidar_models.files.errors import import_extra, naming
-from lidar_models.files.saving import atomic
+from lidar_models.files.saving import save
 from lidar_models.settings import Settings
 
 DETAILS_FILE = "waymo-submission.json"
@@ -81,8 +81,7 @@ def write_submission(out: Path, details: Details, frames: Iterable[tuple[str, in
         frame = submission.inference_results.frames.add(context_name=segment, frame_timestamp_micros=timestamp)
         first, second = ({"segmentation_label_compressed": _compress(image)} for image in images)
         frame.segmentation_labels.add(name=TOP, ri_return1=first, ri_return2=second)
-    with atomic(out) as draft:
-        draft.write_bytes(submission.SerializeToString())
+    save(out, submission.SerializeToString())
 
 
 class Submission:

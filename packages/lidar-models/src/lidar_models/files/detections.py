@@ -53,12 +53,8 @@ def _box_lines(lines: Sequence[str]) -> list[tuple[list[float], str]]:
             continue
         words = cells[7:-1] if len(cells) > 8 and re.fullmatch(r"[\d.,e-]+", cells[-1]) else cells[7:]  # less a score
         try:
-            rows.append(
-                (
-                    [float(cells[place].replace(",", ".")) for place in range(7)],
-                    " ".join([words[0], *words[1:]]).strip('"'),
-                )
-            )
+            box = [float(cells[place].replace(",", ".")) for place in range(7)]
+            rows.append((box, " ".join([words[0], *words[1:]]).strip('"')))
         except (ValueError, IndexError):
             raise ValueError(
                 f"line {number} must be `x y z length width height yaw class`, but is {line[:80]!r}"

@@ -12,19 +12,23 @@ _UNKNOWN = -2
 
 
 def read_labels(path: Path, ids: Sequence[Sequence[int]], ignored: Sequence[int], points: int | None) -> np.ndarray:
-    """Labels (N,), where class c is stored as any of `ids[c]`, and -1 as any of `ignored`."""
+    """The `decode_ids` of a `.label` file."""
     size = path.stat().st_size
     if size % 4 or (points is not None and size != 4 * points):
         expected = "the file may be cut off" if points is None else f"its scan has {points} points"
         raise ValueError(f"{path}: holds {size / 4:.10g} labels; {expected}")
-    table = np.full(2**16, _UNKNOWN)
-    table[list(ignored)] = -1
-    for label, stored in enumerate(ids):
-        table[list(stored)] = label
-    raw = np.fromfile(path, "<u4") & 0xFFFF
-    labels = table[raw]
-    if (labels == _UNKNOWN).any():
-        raise ValueError(f"{path}: label id {raw[labels == _UNKNOWN][0]} belongs to no class")
+    return decode_ids(path, np.fromfile(path, "<u4") & 0xFFFF, ids, ignored)
+
+
+def decode_ids(path: Path, stored: np.ndarray, ids: Sequence[Sequence[int]], known: Sequence[int]) -> np.ndarray:
+    """Labels (N,), where class c is stored as any of `ids[c]`, and -1 as any other number in `known`."""
+    table = np.full(2**16 + 2, _UNKNOWN)  # for the ids from -1, whose two ends stand for all beyond
+    table[slice(known.start + 1, known.stop + 1) if isinstance(known, range) else np.add(known, 1)] = -1
+    for label, numbers in enumerate(ids):
+        table[np.add(numbers, 1)] = label
+    labels = table.take(np.add(stored, 1, dtype=np.intp), mode="clip")
+    if (strays := labels == _UNKNOWN).any():
+        raise ValueError(f"{path}: label id {stored[strays][0]} belongs to no class")
     return labels
 
 

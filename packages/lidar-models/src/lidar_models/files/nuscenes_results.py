@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from lidar_models.files.errors import naming
 from lidar_models.files.saving import atomic
 
 CLASSES = (
@@ -78,10 +79,8 @@ def write_results(path: Path, results: Iterable[tuple[str, np.ndarray]]) -> None
 
 def read_results(path: Path) -> dict[str, np.ndarray]:
     """Each sample's boxes, by its token and in the file's order."""
-    try:
+    with naming(path):
         content = json.loads(path.read_text("utf-8-sig"), object_hook=_pack)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     if not isinstance(content, dict) or not isinstance(content.get("results"), dict):
         raise ValueError(f'{path}: has no "results" that map sample tokens to lists of boxes')
     results = content["results"]

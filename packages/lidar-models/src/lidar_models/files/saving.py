@@ -20,6 +20,12 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def save(path: Path, content: bytes | str) -> None:
+    """Atomically, with text as UTF-8."""
+    with atomic(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 def refuse_existing(path: Path, remedy: str = "choose another --out") -> None:
     """Raise unless `path` is absent or an empty folder."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):

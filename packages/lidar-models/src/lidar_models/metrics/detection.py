@@ -1,18 +1,20 @@
 """Average precision in the LiDAR's frame, for any boxes, and the calibration of their σ."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from lidar_models.boxes import Boxes
+from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
 from rangeview import box_iou_3d, box_iou_bev, calibration_values
 
 IOUS = (0.5, 0.7)
 CALIBRATION_IOU = 0.5
 CHANCES = np.linspace(0, 1, 101)  # where the calibration curve is given
 UNMATCHED, IGNORED = -1, -2
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 _OVERLAPS = {"bev": box_iou_bev, "3d": box_iou_3d}
 
 
@@ -31,8 +33,10 @@ def detection_scores(
     assert found.scores is not None
     order, scores = np.argsort(-found.scores, kind="stable"), dict[str, Any]()
     counts = np.bincount(truth.box_labels[truth.box_labels >= 0], minlength=len(classes))
+    pairs = {kind: overlapping_pairs(detections, labels, overlap) for kind, overlap in _OVERLAPS.items()}
     for kind in _OVERLAPS:
-        for iou, matches in zip(ious, match(detections, labels, kind, ious), strict=True):
+        for iou in ious:
+            matches = match(found, truth, pairs[kind], iou)
             counted = order[matches[order] != IGNORED]
             values = [
                 average_precision(matches[counted[found.box_labels[counted] == label]] >= 0, count) if count else None
@@ -41,29 +45,34 @@ def detection_scores(
             scores |= {f"{name}/{kind}@{iou:g}": value for name, value in zip(classes, values, strict=True)}
             scores[f"mean/{kind}@{iou:g}"] = float(np.mean([value for value in values if value is not None] or 0))
     if found.sigmas is not None:
-        (matches,) = match(detections, labels, "bev", [CALIBRATION_IOU])
+        matches = match(found, truth, pairs["bev"], CALIBRATION_IOU)
         scores |= _calibration(found[matches >= 0], truth[matches[matches >= 0]])
     return scores
 
 
-def match(detections: Sequence[Boxes], labels: Sequence[Boxes], kind: str, ious: Sequence[float]) -> np.ndarray:
-    """(IoUs, all detections): each one's row among all labels, or UNMATCHED, or IGNORED.
+def overlapping_pairs(detections: Sequence[Boxes], labels: Sequence[Boxes], overlap: Callable[..., Any]) -> Pairs:
+    """Rows among all detections and all labels of one frame, and their IoU; by detection and then falling IoU."""
+    found, truth = (Boxes.concatenate(side).boxes.astype(np.float64) for side in (detections, labels))
+    frames = [np.repeat(np.arange(len(side)), list(map(len, side))) for side in (detections, labels)]
+    around = [squares(boxes[:, :2], np.hypot(boxes[:, 3], boxes[:, 4]) / 2) for boxes in (found, truth)]
+    a, b = touching_pairs(frames[0], around[0], frames[1], around[1])
+    ious = overlap(torch.from_numpy(found[a]), torch.from_numpy(truth[b]), paired=True).numpy()
+    order = np.lexsort((-ious, a))
+    return a[order], b[order], ious[order]
 
-    In their given order, a frame's detections each take the free label of their class that they overlap most, by at
-    least the IoU. One that gets none, but so overlaps an object labelled -1, is IGNORED.
+
+def match(found: Boxes, truth: Boxes, pairs: Pairs, iou: float) -> np.ndarray:
+    """Each detection's row among the labels, or UNMATCHED, or IGNORED.
+
+    In their given order, detections each take the free label of their class that they overlap most, by at least the
+    IoU. One that gets none, but so overlaps an object labelled -1, is IGNORED.
     """
-    results, first_label = [], 0
-    for found, truth in zip(detections, labels, strict=True):
-        overlaps = _OVERLAPS[kind](*(torch.tensor(side.boxes, dtype=torch.float64) for side in (found, truth))).numpy()
-        excused = overlaps[:, truth.box_labels < 0].max(1, initial=0)
-        results.append(np.where(excused >= np.array(ious)[:, None], IGNORED, UNMATCHED))
-        for matches, iou in zip(results[-1], ious, strict=True):
-            free = overlaps * (found.box_labels[:, None] == truth.box_labels)
-            for row in np.flatnonzero((free >= iou).any(1)):
-                if free[row, best := free[row].argmax()] >= iou:
-                    matches[row], free[:, best] = first_label + best, 0
-        first_label += len(truth)
-    return np.concatenate(results, axis=1)
+    a, b = (rows[pairs[2] >= iou] for rows in pairs[:2])
+    matches, alike = np.full(len(found), UNMATCHED), found.box_labels[a] == truth.box_labels[b]
+    matches[a[truth.box_labels[b] < 0]] = IGNORED
+    taken = np.flatnonzero(alike)[match_greedily(a[alike], b[alike])]
+    matches[a[taken]] = b[taken]
+    return matches
 
 
 def average_precision(hits: np.ndarray, labels: int) -> float:

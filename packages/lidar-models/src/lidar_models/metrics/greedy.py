@@ -1,4 +1,4 @@
-"""The two loops that the official detection metrics share: finding candidate pairs, and matching them greedily."""
+"""The two loops that the detection metrics share: finding candidate pairs, and matching them greedily."""
 
 import numpy as np
 

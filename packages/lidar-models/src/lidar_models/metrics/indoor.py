@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from lidar_models.boxes import Boxes
-from lidar_models.metrics.detection import average_precision
+from lidar_models.metrics.detection import Pairs, average_precision, overlapping_pairs
 from rangeview import box_iou_3d
 
 IOUS = {"ap25": 0.25, "ap50": 0.5}
@@ -24,7 +23,9 @@ def average_precisions(
     found, truth = Boxes.concatenate(detections), Boxes.concatenate(labels)
     found.check(len(classes), detections=True)
     order = np.argsort(-found.scores, kind="stable") if found.scores is not None else np.arange(0)
-    claims, overlaps = (column[order] for column in _claims(detections, labels))
+    claims, overlaps = (
+        column[order] for column in _claims(found, truth, overlapping_pairs(detections, labels, box_iou_3d))
+    )
     found_labels = found.box_labels[order]
     counts = np.bincount(truth.box_labels[truth.box_labels >= 0], minlength=len(classes))
     means, by_class = {}, dict[str, float]()
@@ -40,15 +41,10 @@ def average_precisions(
     return means | by_class
 
 
-def _claims(detections: Sequence[Boxes], labels: Sequence[Boxes]) -> tuple[np.ndarray, np.ndarray]:
-    """For each detection, the row among all labels of the one it claims, and their IoU."""
-    total = sum(map(len, detections))
-    claims, overlaps, start, first_label = np.zeros(total, np.int64), np.zeros(total), 0, 0
-    for found, truth in zip(detections, labels, strict=True):
-        if len(found) and len(truth):
-            ious = box_iou_3d(*(torch.tensor(side.boxes, dtype=torch.float64) for side in (found, truth))).numpy()
-            ious *= found.box_labels[:, None] == truth.box_labels
-            rows = slice(start, start + len(found))
-            claims[rows], overlaps[rows] = first_label + ious.argmax(1), ious.max(1)
-        start, first_label = start + len(found), first_label + len(truth)
+def _claims(found: Boxes, truth: Boxes, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """For each detection, the row of the label that it claims, and their IoU."""
+    a, b, ious = (column[found.box_labels[pairs[0]] == truth.box_labels[pairs[1]]] for column in pairs)
+    claims, overlaps = np.zeros(len(found), np.int64), np.zeros(len(found))
+    rows, best = np.unique(a, return_index=True)
+    claims[rows], overlaps[rows] = b[best], ious[best]
     return claims, overlaps

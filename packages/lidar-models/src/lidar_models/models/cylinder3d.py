@@ -13,6 +13,7 @@ from torch import Tensor, nn
 import linkconv
 from lidar_models.data_profile import Profile
 from lidar_models.models.base import Architecture
+from lidar_models.models.voxels import as_input
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d
 
 Kernel = tuple[int, int, int]
@@ -102,9 +103,7 @@ class CylinderSegmenter(nn.Module):
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
         settings, (polar, cells, middles) = self.settings, self.settings.polar_cells(points)
         features = torch.cat([polar - middles, polar, points[:, :2], points[:, 3:]], dim=1)
-        largest = torch.finfo(torch.float16).max  # a 16-bit intensity can be just too large for float16
-        features = features.clamp(-largest, largest).to(self.compress.weight.dtype)
-
+        features = as_input(features, self.compress.weight.dtype)
         # The norms take sparse tensors, but never look at their cells.
         rows = SparseTensor(features, cells.new_zeros(1, 4, dtype=torch.int64).expand(len(cells), 4), batch_size=1)
         for norm, linear in zip(self.norms, self.linears, strict=True):

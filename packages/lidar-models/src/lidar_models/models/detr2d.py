@@ -75,10 +75,8 @@ class DETR(Architecture):
         if self.weights is None:
             return network.detr.model.backbone.model.load_published()
         config, stored = json.loads(Path(hub_file(self.weights, "config.json")).read_bytes()), {}
-        if (heads := (config["encoder_attention_heads"], config["decoder_attention_heads"])) != (
-            self.heads,
-            self.decoder_heads,
-        ):
+        heads = config["encoder_attention_heads"], config["decoder_attention_heads"]
+        if heads != (self.heads, self.decoder_heads):
             raise ValueError(f"{self.weights} needs model.heads={heads[0]} and model.decoder_heads={heads[1]}")
         for name, value in hub_weights(self.weights).items():
             for pattern, replacement in _RENAMES:

@@ -47,6 +47,16 @@ def with_intensity(points: Tensor, has_intensity: bool) -> Tensor:
     return points if has_intensity else torch.cat([F.pad(points[:, :3], (0, 1)), points[:, 3:]], dim=1)
 
 
+def as_input(features: Tensor, dtype: torch.dtype, gains: Sequence[float] | None = None) -> Tensor:
+    """Rows in a network's type, with `gains` on their first columns."""
+    features = features.to(torch.promote_types(features.dtype, torch.float32))
+    if gains:
+        gains = [*gains, *[1.0] * features.shape[1]][: features.shape[1]]
+        features = features * torch.tensor(gains).to(features.device, non_blocking=features.is_cuda)
+    largest = torch.finfo(torch.float16).max  # a 16-bit intensity can be just too large for float16
+    return features.clamp(-largest, largest).to(dtype)
+
+
 class VoxelSegmenter(nn.Module):
     """A voxel takes its first point's row as features, and gives its logits to all its points.
 
@@ -74,10 +84,5 @@ class VoxelSegmenter(nn.Module):
             corners.scatter_reduce_(0, batch[:, None].expand(-1, 3), cells, "amin", include_self=False)
             cells = cells - corners.index_select(0, batch)
         x, inverse = voxelize_cells(cells, points, batch=batch, reduce="first")
-        largest = torch.finfo(torch.float16).max  # a 16-bit intensity can be just too large for float16
-        features = x.features.float()
-        if self.gains:
-            gains = [*self.gains, *[1.0] * features.shape[1]][: features.shape[1]]
-            features = features * torch.tensor(gains).to(features.device, non_blocking=features.is_cuda)
-        features = features.clamp(-largest, largest).to(next(self.parameters()).dtype)
+        features = as_input(x.features.float(), next(self.parameters()).dtype, self.gains)
         return F.embedding(inverse, self.backbone(x.with_features(features)).features)

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from lidar_models.files.errors import naming
 from lidar_models.model import Model
 from lidar_models.model_folder import assemble
 from lidar_models.recipes import centerpoint, detr3d, groupfree3d, images, laser_mix, lasernet, link, pimae, ptv3
@@ -63,11 +64,9 @@ def create_model(
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    try:
+    with naming(path):
         text = path.read_text(encoding="utf-8-sig")
         values = tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     if not isinstance(values, dict):
         raise ValueError(f"{path}: expected a table of settings")
     return values

@@ -39,7 +39,7 @@ class Task:
             raise ValueError(f"the model's classes are {list(model.classes)}, but the data's are {theirs}")
 
     def knows(self, classes: tuple[str, ...], data_classes: tuple[str, ...]) -> bool:
-        return classes == data_classes
+        return set(classes) <= set(data_classes)  # a detector may learn only some
 
     def examples(self, dataset: Any, split: str, config: ModelConfig) -> Sequence[Any]:
         """A split's labelled items, read on demand."""

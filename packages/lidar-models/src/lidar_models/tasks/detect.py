@@ -9,7 +9,7 @@ from lidar_models.datasets import DATASETS, DetectionBenchmark
 from lidar_models.datasets.clips import Clip
 from lidar_models.detector import Detector
 from lidar_models.files.detections import encode_box_lines, encode_detections
-from lidar_models.files.saving import atomic
+from lidar_models.files.saving import save
 from lidar_models.metrics.detection import detection_scores
 from lidar_models.model import Model
 from lidar_models.settings import look_up
@@ -18,9 +18,6 @@ from lidar_models.tasks.base import Options, Task, run_on_file
 
 class Detect(Task):
     model = Detector
-
-    def knows(self, classes: tuple[str, ...], data_classes: tuple[str, ...]) -> bool:
-        return set(classes) <= set(data_classes)
 
     def outcome(self, model: Any, example: Clip, tta: bool) -> tuple[Boxes, Boxes]:
         return model.predict(example.cloud, tta=tta, past=example.past), example.labels
@@ -54,8 +51,7 @@ class Detect(Task):
             text = located[0].result_text(located[1], found.relabelled(model.classes, layout.classes))
         contents = [encode_detections(found, model.classes), *([] if text is None else [text.encode()])]
         for target, content in zip(targets, contents, strict=False):
-            with atomic(target) as draft:
-                draft.write_bytes(content)
+            save(target, content)
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
         from lidar_models.pictures.files import draw_objects

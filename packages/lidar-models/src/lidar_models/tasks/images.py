@@ -12,7 +12,7 @@ from lidar_models.datasets.coco import result_rows
 from lidar_models.datasets.few_shot import by_class
 from lidar_models.datasets.kitti_images import KITTIImages, read_photo
 from lidar_models.files.images import find_images, read_image
-from lidar_models.files.saving import atomic
+from lidar_models.files.saving import save
 from lidar_models.image_models import Classifier, ImageDetector, MonoDetector
 from lidar_models.images import Classification, LabelledPhoto, Rectangles
 from lidar_models.metrics.coco import coco_scores
@@ -38,9 +38,6 @@ class OnPictures(Task):
 
 class DetectRectangles(OnPictures):
     model = ImageDetector
-
-    def knows(self, classes: tuple[str, ...], data_classes: tuple[str, ...]) -> bool:
-        return set(classes) <= set(data_classes)
 
     def outcome(self, model: Any, example: LabelledPhoto, tta: bool) -> Rectangles:
         return model.predict(example.photo, tta=tta)
@@ -140,5 +137,4 @@ def _support(model: Classifier, options: Options) -> dict[str, np.ndarray]:
 
 
 def _write_json(path: Path, content: Any) -> None:
-    with atomic(path) as draft:
-        draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+    save(path, json.dumps(content, indent=1) + "\n")

@@ -23,6 +23,9 @@ FIELD = "prediction"
 class Segment(Task):
     model = Segmenter
 
+    def knows(self, classes: tuple[str, ...], data_classes: tuple[str, ...]) -> bool:
+        return classes == data_classes
+
     def outcome(self, model: Model, example: Clip, tta: bool) -> np.ndarray:
         cloud, past, labels = example
         predicted = model.predict(cloud, tta=tta, past=past).labels

@@ -19,7 +19,7 @@ from torch import nn
 
 from lidar_models.datasets import Dataset, DetectionDataset
 from lidar_models.devices import available_devices, pick_device
-from lidar_models.files.saving import atomic, refuse_existing
+from lidar_models.files.saving import refuse_existing, save
 from lidar_models.model import Model
 from lidar_models.model_folder import load_model
 from lidar_models.progress import console
@@ -149,11 +149,9 @@ def _trainer(
 def _open_run(out: Path, recipe: Recipe, records: Mapping[str, Any], resume: bool) -> None:
     if not resume:
         refuse_existing(out, "choose another --out, or pass --resume to go on with it")
-        with atomic(out / RECIPE) as draft:
-            draft.write_text(recipe.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        save(out / RECIPE, recipe.model_dump_json(indent=2) + "\n")
         for name, content in records.items():
-            with atomic(out / name) as draft:
-                draft.write_text(json.dumps(content) + "\n", encoding="utf-8")
+            save(out / name, json.dumps(content) + "\n")
     elif not (out / RECIPE).exists():
         raise FileNotFoundError(f"{out} holds no run to resume")
     elif changed := [name for name, value in load_recipe(out / RECIPE) if value != getattr(recipe, name)]:

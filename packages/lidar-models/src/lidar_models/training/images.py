@@ -36,17 +36,12 @@ class PhotoBatches(Batches):
 
 class RectangleBatches(PhotoBatches):
     def joined(self, draws: list[Draw]) -> tuple[Tensor, Tensor, BoxBatch]:
-        own = np.array(
-            [
-                *(self.config.classes.index(name) if name in self.config.classes else -1 for name in self.data_classes),
-                -1,
-            ]
-        )
+        classes = self.config.classes
+        own = np.array([*(classes.index(name) if name in classes else -1 for name in self.data_classes), -1])
         images, rows = [], []
         for number, ((photo, objects), random) in enumerate(draws):
-            side = self.augment.short_sides and int(
-                random.integers(min(self.augment.short_sides), max(self.augment.short_sides) + 1)
-            )
+            sides = self.augment.short_sides
+            side = sides and int(random.integers(min(sides), max(sides) + 1))
             view = self.augment(photo.image, self.settings.input_size(*photo.image.shape[:2], side), random)
             boxes, labels = view.rectangles(objects.boxes), own[objects.box_labels]
             kept = (labels >= 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
@@ -55,15 +50,10 @@ class RectangleBatches(PhotoBatches):
         size = torch.tensor([image.shape for image in images]).amax(0).tolist()
         padded, shown = torch.zeros(len(images), *size), torch.zeros(len(images), *size[1:], dtype=torch.bool)
         for number, image in enumerate(images):
-            padded[number, :, : image.shape[1], : image.shape[2]], shown[number, : image.shape[1], : image.shape[2]] = (
-                image,
-                True,
-            )
-        return (
-            padded,
-            shown,
-            BoxBatch(*(torch.from_numpy(np.concatenate(column)) for column in zip(*rows, strict=True))),
-        )
+            _, height, width = image.shape
+            padded[number, :, :height, :width], shown[number, :height, :width] = image, True
+        columns = (torch.from_numpy(np.concatenate(column)) for column in zip(*rows, strict=True))
+        return padded, shown, BoxBatch(*columns)
 
 
 class SightBatches(PhotoBatches):

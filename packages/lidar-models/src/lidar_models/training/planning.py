@@ -50,10 +50,8 @@ def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -
         raise ValueError(f"the `data` settings are for your own files, but {data} is read as {plan.dataset}")
 
     torch.manual_seed(plan.seed)
-    ids, classes = (
-        dict(zip(dataset.classes, getattr(dataset, "label_ids", ()), strict=False)),
-        plan.classes or dataset.classes,
-    )
+    ids = dict(zip(dataset.classes, getattr(dataset, "label_ids", ()), strict=False))
+    classes = plan.classes or dataset.classes
     config = plan.config(classes, [ids[name] for name in classes] if ids.keys() >= set(classes) else None)
     if not isinstance(module, Model):
         model = assemble(config, module)
@@ -69,10 +67,8 @@ def start_from(run: str, model: Model) -> list[str]:
     """Load what `model` takes from a run. Returns the names of those tensors."""
     config = read_config(Path(run))
     if isinstance(config.model, OwnNetwork):  # its code is not stored, so there are only the weights to go by
-        moved = take_weights(config, read_weights(Path(run)), model)
-    else:
-        moved = transfer_weights(load_model(run, device="cpu"), model)
-    return moved
+        return take_weights(config, read_weights(Path(run)), model)
+    return transfer_weights(load_model(run, device="cpu"), model)
 
 
 def _task_of(module: nn.Module, data: Any) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lidar_models.cloud import Cloud
 from lidar_models.datasets.own.settings import OwnData, Value
-from lidar_models.datasets.reading import SPLIT_FOLDERS, SPLIT_PARTS
+from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS
 from lidar_models.files.clouds import find_clouds, read_cloud
 from lidar_models.progress import track
 from lidar_models.settings import look_up
@@ -86,7 +86,7 @@ class OwnFolder:
         )
 
     def frames(self, split: str) -> list[Frame]:
-        return [frame for part in look_up(SPLIT_PARTS, split, "split") for frame in self.parts[part]]
+        return [frame for part in look_up(OWN_SPLITS, split, "split") for frame in self.parts[part]]
 
     def name(self, path: Path) -> str:
         return path.name if path == self.root else path.relative_to(self.root).as_posix()

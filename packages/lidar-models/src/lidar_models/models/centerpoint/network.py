@@ -17,6 +17,7 @@ from lidar_models.models.centerpoint.neck import Neck
 from lidar_models.models.centerpoint.settings import CenterPoint
 from lidar_models.models.centerpoint.targets import make_targets
 from lidar_models.models.detection import BoxBatch
+from lidar_models.models.voxels import as_input
 from linkconv import SparseTensor, voxelize
 
 _ALONG_AXIS = ("x", "nx"), ("y", "ny")  # the channels that a mirror negates
@@ -57,12 +58,7 @@ class CenterPointNetwork(nn.Module):
             raise ValueError(f"expected rows of {', '.join(self.channels)}, but got the shape {tuple(points.shape)}")
         settings, clouds = self.settings, 1 if batch is None or not len(batch) else int(batch.max()) + 1
         x, _ = voxelize(points, settings.voxel_edges, batch=batch, batch_size=clouds, bounds=settings.bounds)
-        features = x.features.to(torch.promote_types(points.dtype, torch.float32))
-        if settings.input_gains:
-            gains = [*settings.input_gains, *[1.0] * len(self.channels)][: len(self.channels)]
-            features = features * features.new_tensor(gains)
-        largest = torch.finfo(torch.float16).max  # a 16-bit intensity can be just too large for float16
-        features = features.clamp(-largest, largest).to(next(self.parameters()).dtype)
+        features = as_input(x.features, next(self.parameters()).dtype, settings.input_gains)
         return SparseTensor(features, x.coords, self.backbone.shape, clouds)
 
     def loss(self, output: Maps, objects: BoxBatch) -> dict[str, Tensor]:
