@@ -12,12 +12,12 @@ from benchmarks.harness import Bench, Row, check_agreement
 from benchmarks.link_unet import SpconvTwin
 from benchmarks.peers import SPCONV_NAME, plain_link, spconv
 from lidar_models import load_recipe
-from lidar_models.boxes import Boxes
 from lidar_models.datasets.nuscenes_tables import NuScenesTables
 from lidar_models.models.centerpoint import CenterPoint
 from lidar_models.models.centerpoint.backbone import from_above
 from lidar_models.models.centerpoint.targets import make_targets
 from lidar_models.models.detection import BoxBatch
+from lidar_models.structures.boxes import Boxes
 from lidar_models.transforms.pasting import Paster
 from linkconv import SparseTensor
 

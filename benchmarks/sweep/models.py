@@ -12,13 +12,13 @@ from benchmarks.harness import with_backward
 from benchmarks.sweep.clouds import Input
 from benchmarks.sweep.measuring import Case
 from lidar_models import Cloud, create_model
-from lidar_models.boxes import Boxes
-from lidar_models.images import Photo
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.recipes import RECIPES
-from lidar_models.rgbd import RGBD
 from lidar_models.simulator.formats.kitti import CAMERA
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.images import Photo
+from lidar_models.structures.rgbd import RGBD
 from lidar_models.transforms.images import framed
 from lidar_models.transforms.sights import sights_of
 from serialize_pc.nn import SerializedAttention

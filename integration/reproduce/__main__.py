@@ -10,7 +10,7 @@ from integration.reproduce import claims, own_data, tables
 from integration.reproduce.published import TABLES
 from integration.reproduce.runs import Workshop
 from lidar_models.cli.options import parse_settings
-from lidar_models.settings import look_up
+from lidar_models.support.settings import look_up
 
 CLAIMS = dict.fromkeys(["link", claims.KERNELS, *claims.CLAIMS])
 

@@ -9,9 +9,9 @@ from integration.reproduce.claims import LINK, UNVALIDATED, scores_of
 from integration.reproduce.runs import Run, Workshop
 from lidar_models import load_model
 from lidar_models.datasets import OwnScans
+from lidar_models.datasets.tiles import centre_of
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
-from lidar_models.model import evaluating
-from lidar_models.tiles import centre_of
+from lidar_models.predictors.base import evaluating
 
 OUSTER = Run("ouster-0", "link-semantickitti-small", "ouster", UNVALIDATED | {"data.val": "08"})
 SURVEY = Run("survey-0", "link-semantickitti-small", "survey", UNVALIDATED | {"steps": 500})

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from lidar_models import create_model, evaluate, train
-from lidar_models.boxes import Boxes
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import DecoderLayer, match, set_class_loss
 from lidar_models.models.detr3d.predictions import Predictions, detections, set_losses
 from lidar_models.models.detr3d.settings import DETR3D, LossWeights
+from lidar_models.structures.boxes import Boxes
 from lidar_models.transforms.cropping import cuboid_crop
 from lidar_models_trees import write_scannet
 

@@ -5,8 +5,6 @@ from PIL import Image
 from torch import nn
 
 from lidar_models import create_model, load_recipe
-from lidar_models.cloud import Cloud
-from lidar_models.detector import Detector
 from lidar_models.pictures.receptive_field import (
     ReceptiveField,
     busy_place,
@@ -14,7 +12,9 @@ from lidar_models.pictures.receptive_field import (
     gradient_magnitudes,
     receptive_field,
 )
-from lidar_models.segmenter import Segmenter
+from lidar_models.predictors.detector import Detector
+from lidar_models.predictors.segmenter import Segmenter
+from lidar_models.structures.cloud import Cloud
 from lidar_models_fixtures import TINY_PTV3, PointNetwork
 from linkconv import SparseConv3d, SparseTensor, SubmanifoldConv3d
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from lidar_models import read_cloud
 from lidar_models.datasets.semantickitti import CLASSES, RAW_IDS
 from lidar_models.simulator import FORMATS, KINDS, Sensor, simulate, simulate_sequence
 
@@ -183,7 +184,7 @@ def test_trees_repeat_by_seed_and_report_progress(tmp_path, layout):
 def test_scans_without_a_return_are_written(tmp_path, layout):
     blind = Sensor(elevations=(80,), columns=4, max_range=1)
     simulate(tmp_path, format=layout, train_scenes=0, val_scenes=1, frames=1, sensor=blind)
-    assert {path.stat().st_size for path in tmp_path.rglob("*.bin")} == {0}
+    assert {len(read_cloud(path)) for path in tmp_path.rglob("*") if path.suffix in (".bin", ".laz")} == {0}
 
 
 @pytest.mark.parametrize(

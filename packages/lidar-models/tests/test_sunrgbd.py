@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from shapely import affinity, box
 
-from lidar_models.boxes import Boxes
 from lidar_models.datasets.sunrgbd import EXTRACTION, PREPARED, SUNRGBD
 from lidar_models.files.clouds import find_clouds, read_cloud
 from lidar_models.metrics.indoor import average_precisions
 from lidar_models.simulator import simulate
 from lidar_models.simulator.street import rotation
+from lidar_models.structures.boxes import Boxes
 
 
 def footprint(x, y, z, length, width, height, yaw):

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lidar_models.checkpoints import import_checkpoint
-    from lidar_models.cloud import Cloud
     from lidar_models.evaluation import evaluate
     from lidar_models.files.clouds import read_cloud
     from lidar_models.files.images import read_image
-    from lidar_models.model_folder import load_model, save_model
+    from lidar_models.predictors.folder import load_model, save_model
     from lidar_models.recipes import create_model, load_recipe
+    from lidar_models.structures.cloud import Cloud
     from lidar_models.training import train
 
 __all__ = [
@@ -28,15 +28,15 @@ __all__ = [
 
 # Names load on first use, so that reading a file or asking for --help does not wait for torch and Lightning.
 _HOMES = {
-    "Cloud": "cloud",
+    "Cloud": "structures.cloud",
     "create_model": "recipes",
     "evaluate": "evaluation",
     "import_checkpoint": "checkpoints",
-    "load_model": "model_folder",
+    "load_model": "predictors.folder",
     "load_recipe": "recipes",
     "read_cloud": "files.clouds",
     "read_image": "files.images",
-    "save_model": "model_folder",
+    "save_model": "predictors.folder",
     "train": "training",
 }
 

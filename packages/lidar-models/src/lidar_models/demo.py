@@ -8,8 +8,8 @@ from lidar_models.evaluation import evaluate
 from lidar_models.files.saving import refuse_existing
 from lidar_models.pictures.boxes import draw_boxes
 from lidar_models.pictures.clouds import draw_cloud
-from lidar_models.progress import console
 from lidar_models.simulator import simulate
+from lidar_models.support.progress import console
 from lidar_models.training import train
 
 STEPS = 400

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from lidar_models.datasets import Dataset, DetectionDataset, open_dataset
-from lidar_models.devices import pick_device
 from lidar_models.metrics.detection import IOUS
-from lidar_models.model import Model
-from lidar_models.model_folder import load_model
-from lidar_models.progress import track
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.folder import load_model
 from lidar_models.ranks import ALONE, Ranks
+from lidar_models.support.devices import pick_device
+from lidar_models.support.progress import track
 from lidar_models.tasks import TASKS
 
 

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lidar_models.autoencoder import NO_PREDICTIONS
-from lidar_models.boxes import Boxes
 from lidar_models.datasets import DATASETS, Layout
 from lidar_models.datasets.clips import frame_clip
 from lidar_models.datasets.kitti_images import KITTIImages, read_photo
 from lidar_models.files.clouds import holds_clouds
 from lidar_models.files.saving import refuse_existing
-from lidar_models.model import Model
-from lidar_models.progress import track
+from lidar_models.predictors.autoencoder import NO_PREDICTIONS
+from lidar_models.predictors.base import Model
 from lidar_models.ranks import ALONE, Ranks
-from lidar_models.settings import look_up
+from lidar_models.structures.boxes import Boxes
+from lidar_models.support.progress import track
+from lidar_models.support.settings import look_up
 from lidar_models.tasks import TASKS, Options
 from lidar_models.tasks.base import run_on_file
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lidar_models.model import Model
-from lidar_models.model_config import ModelConfig
 from lidar_models.models import OwnNetwork
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import ModelConfig
 
 # Weights of PiMAE, each under the names of the module that takes them.
 Parts = list[tuple[Mapping[str, Tensor], nn.Module]]

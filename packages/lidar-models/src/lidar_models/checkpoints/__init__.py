@@ -13,10 +13,10 @@ from lidar_models.checkpoints.pimae import import_pimae
 from lidar_models.checkpoints.pointcept import GENERATION_NEEDED, import_ptv3
 from lidar_models.checkpoints.unpickle import read_weights
 from lidar_models.files.saving import refuse_existing
-from lidar_models.model import Model
-from lidar_models.model_folder import save_model
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.folder import save_model
 from lidar_models.recipes import Recipe, load_recipe
-from lidar_models.settings import look_up
+from lidar_models.support.settings import look_up
 
 IMPORTERS: dict[str, Callable[[Recipe, dict[str, Tensor], Path], Model]] = {
     "link": import_link,

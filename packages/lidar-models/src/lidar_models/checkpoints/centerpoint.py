@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from lidar_models.checkpoints.link import convolution_weight as torchsparse_weight
-from lidar_models.detector import Detector
 from lidar_models.files.errors import naming
-from lidar_models.model_folder import load_weights
 from lidar_models.models.centerpoint import CenterPoint
+from lidar_models.predictors.detector import Detector
+from lidar_models.predictors.folder import load_weights
 from lidar_models.recipes import Recipe
 
 _STEM, _LINK = "backbone.conv_input.0.weight", "backbone.elk1.norm.weight"

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from lidar_models.model_folder import load_weights
+from lidar_models.predictors.folder import load_weights
+from lidar_models.predictors.segmenter import Segmenter
 from lidar_models.recipes import Recipe, load_recipe
-from lidar_models.segmenter import Segmenter
 
 _RESIDUAL = {"net.0": "conv1", "net.1": "norm1.norm", "net.3": "conv2", "net.4": "norm2.norm"}
 _RESIDUAL |= {"downsample.0": "skip.0", "downsample.1": "skip.1.norm"}

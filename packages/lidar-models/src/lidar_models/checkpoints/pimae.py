@@ -4,9 +4,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from lidar_models.autoencoder import Autoencoder
 from lidar_models.files.errors import naming
-from lidar_models.model_folder import load_weights
+from lidar_models.predictors.autoencoder import Autoencoder
+from lidar_models.predictors.folder import load_weights
 from lidar_models.recipes import Recipe
 from mmae3d import convert_authors_weights
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from lidar_models.model_folder import load_weights
 from lidar_models.models.ptv3 import PTv3
+from lidar_models.predictors.folder import load_weights
+from lidar_models.predictors.segmenter import Segmenter
 from lidar_models.recipes import Recipe, load_recipe
-from lidar_models.segmenter import Segmenter
 
 GENERATION_NEEDED = (
     "Pointcept's releases store the same weight names but compute differently, so name the one that trained this "

@@ -39,7 +39,7 @@ def show(
 
         draw_file(file, out, label_file=labels, field=field)
     else:
-        from lidar_models.model_folder import load_model
+        from lidar_models.predictors.folder import load_model
         from lidar_models.tasks import TASKS, Options
 
         loaded = load_model(model, device=device, settings={"data.label_field": field} if field else None)
@@ -63,9 +63,9 @@ def receptive_field(
     import torch
 
     from lidar_models import create_model, load_model, read_cloud
-    from lidar_models.devices import pick_device
-    from lidar_models.model import as_cloud
     from lidar_models.pictures.receptive_field import draw_receptive_fields
+    from lidar_models.predictors.base import as_cloud
+    from lidar_models.support.devices import pick_device
 
     cloud, out, titled = as_cloud(read_cloud(file), intensity_scale), _new_picture(out, file, overwrite), {}
     for name in models:
@@ -107,7 +107,7 @@ def show_prior(
     from lidar_models.datasets import open_dataset
     from lidar_models.metrics.prior import partition_priors
     from lidar_models.pictures.mixes import draw_priors
-    from lidar_models.progress import track
+    from lidar_models.support.progress import track
 
     source, out = open_dataset(data, dataset), _new_picture(out, Path("prior"), overwrite)
     if not hasattr(source, "scans") or not (scans := source.scans(split)):

@@ -39,7 +39,7 @@ def info() -> None:
     from importlib.metadata import version
 
     import linkconv
-    from lidar_models.devices import available_devices
+    from lidar_models.support.devices import available_devices
 
     ours = "lidar-models", "linkconv", "serialize-pc", "rangeview", "lasermix", "mmae3d"
     for package in (*ours, "torch", "numpy", "numba", "lightning"):
@@ -61,7 +61,7 @@ def simulate(
 ) -> None:
     """Write simulated streets or rooms in a data set's official layout."""
     from lidar_models import simulator
-    from lidar_models.progress import progress_bar
+    from lidar_models.support.progress import progress_bar
 
     with progress_bar() as bar:
         task = bar.add_task("Simulating")

@@ -40,7 +40,7 @@ def evaluate(
     """Score a model with the data set's official metric."""
     from lidar_models import evaluation
     from lidar_models.files.saving import refuse_existing
-    from lidar_models.model_folder import load_model
+    from lidar_models.predictors.folder import load_model
     from lidar_models.ranks import launched_ranks
 
     if plot is not None:
@@ -53,7 +53,7 @@ def evaluate(
     print_scores(scores, as_json)
     if "calibration" in scores and (plot or os.access(run, os.W_OK)):
         from lidar_models.pictures.boxes import draw_calibration
-        from lidar_models.progress import console
+        from lidar_models.support.progress import console
 
         plot = plot or run / f"calibration-{split.lower()}.png"
         draw_calibration(scores["calibration"], plot, title=f"{run.absolute().name} on {data.absolute().name}, {split}")
@@ -78,8 +78,8 @@ def predict(
     device: Device = None,
 ) -> None:
     """Label the points of clouds, or detect their objects."""
-    from lidar_models.model_folder import load_model
     from lidar_models.prediction import predict_files
+    from lidar_models.predictors.folder import load_model
     from lidar_models.ranks import launched_ranks
     from lidar_models.tasks import TASKS
 
@@ -106,8 +106,8 @@ def submit(
     device: Device = None,
 ) -> None:
     """Write the file that the benchmark's server takes. Nothing is uploaded."""
-    from lidar_models.model_folder import load_model
     from lidar_models.prediction import write_submission
+    from lidar_models.predictors.folder import load_model
 
     model = load_model([run, *(others or ())], device=device)
     print(f"Wrote {write_submission(model, data, out, split=split, tta=tta)} scans to {out}")
@@ -130,7 +130,7 @@ def score(
     """Score result files, from any program, with the official metric."""
     from lidar_models.datasets import COCO, DATASETS, KITTI, Benchmark, NuScenesDetection
     from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
-    from lidar_models.settings import look_up
+    from lidar_models.support.settings import look_up
 
     layout = look_up(DATASETS, benchmark, "benchmark")
     if layout is KITTI:

@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lidar_models.boxes import Boxes, Scene
 from lidar_models.datasets.base import Benchmark, Dataset, DetectionBenchmark, DetectionDataset, Layout, Scan
 from lidar_models.datasets.coco import COCO
 from lidar_models.datasets.few_shot import CIFARFS, FC100, ImageFolders, MiniImageNet
@@ -23,7 +22,8 @@ from lidar_models.datasets.semantickitti import ScribbleKITTI, SemanticKITTI
 from lidar_models.datasets.simulated import SimulatedStreets
 from lidar_models.datasets.sunrgbd import SUNRGBD
 from lidar_models.datasets.waymo import Waymo
-from lidar_models.settings import look_up
+from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.support.settings import look_up
 
 __all__ = [
     "CIFARFS",

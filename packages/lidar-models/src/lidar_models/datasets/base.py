@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from lidar_models.boxes import Boxes, Scene
-from lidar_models.cloud import Cloud
+from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.structures.cloud import Cloud
 
 Frame = TypeVar("Frame")
 Item = TypeVar("Item")

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets import DATASETS
 from lidar_models.datasets.base import DetectionBenchmark, Layout, OnDemand
 from lidar_models.files.clouds import read_cloud
+from lidar_models.structures.cloud import Cloud
 
 
 class Clip(NamedTuple):

@@ -15,9 +15,9 @@ from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS, not_this_la
 from lidar_models.datasets.scannet_detection import ScanNetDetection
 from lidar_models.files.errors import naming
 from lidar_models.files.images import read_image
-from lidar_models.images import LabelledPhoto, Photo, Rectangles
 from lidar_models.metrics.coco import coco_scores
-from lidar_models.settings import look_up
+from lidar_models.structures.images import LabelledPhoto, Photo, Rectangles
+from lidar_models.support.settings import look_up
 
 _OTHER_TASKS = "captions", "person_keypoints", "panoptic", "stuff"
 

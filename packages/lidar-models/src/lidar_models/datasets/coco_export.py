@@ -20,7 +20,7 @@ from lidar_models.datasets.sunrgbd import EXTRACTION, PREPARED, SUNRGBD, officia
 from lidar_models.files.errors import naming
 from lidar_models.files.images import find_images
 from lidar_models.files.saving import refuse_existing, save
-from lidar_models.progress import track
+from lidar_models.support.progress import track
 
 FEWEST_POINTS = 10  # of an object, for them to give its rectangle
 Row = tuple[str, Sequence[float]]  # a class's name; left, top, right and bottom

@@ -13,8 +13,8 @@ from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS
 from lidar_models.files.finding import find_files
 from lidar_models.files.images import find_images, read_image
-from lidar_models.images import LabelledPhoto, Photo
-from lidar_models.settings import look_up
+from lidar_models.structures.images import LabelledPhoto, Photo
+from lidar_models.support.settings import look_up
 
 Picture = Path | tuple[Path, int]  # a file, or a row of one of CIFAR's
 CIFAR_ROW = 2 + 3 * 32 * 32  # bytes: the coarse and the fine label, and three planes

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import Benchmark, Scan
 from lidar_models.datasets.reading import require_labels, subfolders
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder, read_scene_labels
+from lidar_models.structures.cloud import Cloud
 
 
 class IndoorBenchmark(Benchmark[Path]):

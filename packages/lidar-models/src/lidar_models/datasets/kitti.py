@@ -7,8 +7,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lidar_models.boxes import Boxes, Scene
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import DetectionBenchmark
 from lidar_models.datasets.kitti_splits import split_names
 from lidar_models.datasets.reading import check_detections, not_this_layout, require_labels
@@ -16,7 +14,9 @@ from lidar_models.files.clouds import read_cloud
 from lidar_models.files.kitti_camera import Camera
 from lidar_models.files.kitti_objects import parse_objects, read_objects
 from lidar_models.files.saving import atomic
-from lidar_models.settings import look_up
+from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import look_up
 
 _RESULT_LINE = "%s -1 -1 %.4f" + " %.2f" * 4 + " %.4f" * 7 + " %.8g\n"
 

@@ -8,7 +8,7 @@ from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.kitti import KITTI
 from lidar_models.files.images import read_image
 from lidar_models.files.kitti_camera import Camera
-from lidar_models.images import LabelledPhoto, Photo
+from lidar_models.structures.images import LabelledPhoto, Photo
 
 
 class KITTIImages(KITTI):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from lidar_models.datasets.kitti_splits import split_names
 from lidar_models.datasets.reading import not_this_layout
-from lidar_models.progress import console
-from lidar_models.settings import unknown
+from lidar_models.support.progress import console
+from lidar_models.support.settings import unknown
 
 
 def pair_files(label_dir: Path, result_dir: Path, missing: str | None) -> tuple[list[Path], list[Path | None]]:

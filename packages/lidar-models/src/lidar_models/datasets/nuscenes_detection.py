@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import DetectionBenchmark
 from lidar_models.datasets.nuscenes_annotations import BICYCLE_RACK, has_attributes, load_annotations, of_sample
 from lidar_models.datasets.nuscenes_layout import NuScenesLayout
 from lidar_models.datasets.nuscenes_tables import Sweep
 from lidar_models.datasets.reading import check_detections
 from lidar_models.files import nuscenes_results as results
-from lidar_models.progress import console
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.progress import console
 
 OLDEST_SWEEP = 1_000_000  # microseconds
 TRAINING_SHARE = 0.75  # of a lone scene

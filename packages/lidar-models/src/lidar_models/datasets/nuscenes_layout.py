@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import Layout
 from lidar_models.datasets.nuscenes_tables import NuScenesTables, Sweep
 from lidar_models.files.clouds import read_cloud
+from lidar_models.structures.cloud import Cloud
 
 
 class NuScenesLayout(Layout[Sweep]):

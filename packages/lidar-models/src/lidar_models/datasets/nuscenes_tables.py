@@ -9,7 +9,7 @@ import numpy as np
 from lidar_models.datasets.nuscenes_index import load_index
 from lidar_models.datasets.nuscenes_splits import SCENE_NAMES
 from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
-from lidar_models.settings import look_up
+from lidar_models.support.settings import look_up
 
 VERSIONS = ("v1.0-trainval", "v1.0-test", "v1.0-mini")
 

@@ -11,8 +11,8 @@ from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
 from lidar_models.datasets.rgbd_files import RGBDFiles, frames_in
 from lidar_models.datasets.rgbd_reading import read_pair
 from lidar_models.datasets.sunrgbd import official_part
-from lidar_models.rgbd import RGBD
-from lidar_models.settings import look_up
+from lidar_models.structures.rgbd import RGBD
+from lidar_models.support.settings import look_up
 
 _NAMES = "such as `color/7.jpg` and `depth/7.png`, or `7.color.jpg` and `7.depth.png`"
 

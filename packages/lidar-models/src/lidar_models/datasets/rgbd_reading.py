@@ -10,7 +10,7 @@ from PIL import Image
 from lidar_models.datasets.rgbd_files import RGBDFiles
 from lidar_models.datasets.sunrgbd import read_points
 from lidar_models.files.errors import naming
-from lidar_models.rgbd import RGBD
+from lidar_models.structures.rgbd import RGBD
 
 TO_CAMERA = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # from right, forward, up to right, down, forward
 PLAUSIBLE_MEDIAN = (200, 15_000)  # of a frame's depths, in millimetres

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.indoor import IndoorBenchmark, scene_folders
 from lidar_models.datasets.reading import SPLIT_PARTS, check_length, not_this_layout
 from lidar_models.datasets.scannet_scene import label_file, read_mesh, read_nyu40_ids
@@ -14,7 +13,8 @@ from lidar_models.datasets.scannet_splits import official_part
 from lidar_models.files.errors import naming
 from lidar_models.files.labels import decode_ids
 from lidar_models.files.saving import atomic
-from lidar_models.settings import look_up
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import look_up
 
 NYU40_IDS = {
     "wall": 1, "floor": 2, "cabinet": 3, "bed": 4, "chair": 5, "sofa": 6, "table": 7, "door": 8, "window": 9,

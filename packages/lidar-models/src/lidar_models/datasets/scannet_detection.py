@@ -7,8 +7,6 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.reading import SPLIT_PARTS, check_length, not_this_layout, subfolders
 from lidar_models.datasets.scannet import NYU40_IDS
 from lidar_models.datasets.scannet_scene import CATEGORY_TABLE, read_categories, read_mesh, read_objects
@@ -16,7 +14,9 @@ from lidar_models.datasets.scannet_splits import official_part
 from lidar_models.datasets.sunrgbd import IndoorDetection, read_rows
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.errors import naming
-from lidar_models.settings import look_up
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import look_up
 
 PREPARED = "scannet_train_detection_data"
 _VERTICES = "_vert.npy"

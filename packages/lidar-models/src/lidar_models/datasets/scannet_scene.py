@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.errors import import_extra, naming
+from lidar_models.structures.cloud import Cloud
 
 CATEGORY_TABLE = "scannetv2-labels.combined.tsv"
 

@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import Benchmark, Scan
 from lidar_models.datasets.reading import not_this_layout, require_labels
 from lidar_models.files.calibration import read_calibration, read_poses
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.labels import encode_labels, read_labels
 from lidar_models.files.saving import atomic
-from lidar_models.settings import look_up
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import look_up
 
 # Each class's raw ids. The first is the one that result files carry; ids from 252 up are moving objects.
 RAW_IDS = {

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from lidar_models.boxes import Boxes
 from lidar_models.datasets.kitti import KITTI
+from lidar_models.structures.boxes import Boxes
 
 
 class SimulatedStreets(KITTI):

@@ -7,14 +7,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lidar_models.boxes import Boxes, Scene
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import DetectionBenchmark
 from lidar_models.datasets.reading import SPLIT_PARTS, check_detections, not_this_layout, require_labels
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.clouds.arrays import colored_cloud
 from lidar_models.files.errors import naming
-from lidar_models.settings import look_up
+from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import look_up
 
 CLASSES = ("bed", "table", "sofa", "chair", "toilet", "desk", "dresser", "night_stand", "bookshelf", "bathtub")
 LAST_VALIDATION_ID = 5050  # the ids after it train

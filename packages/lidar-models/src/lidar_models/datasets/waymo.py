@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import Benchmark, Scan
 from lidar_models.datasets.reading import check_length, not_this_layout, require_labels, subfolders
 from lidar_models.datasets.waymo_masks import read_masks
@@ -18,7 +17,8 @@ from lidar_models.datasets.waymo_submission import Submission, read_details, wri
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_field, read_scene_folder, read_scene_labels
 from lidar_models.files.errors import naming
 from lidar_models.files.labels import decode_ids
-from lidar_models.settings import look_up
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import look_up
 
 # In the order of their ids, from 1.
 CLASSES = (

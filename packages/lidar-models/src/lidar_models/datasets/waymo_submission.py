@@ -13,7 +13,7 @@ from pydantic import Field
 from lidar_models.datasets.waymo_parquet import TOP
 from lidar_models.files.errors import import_extra, naming
 from lidar_models.files.saving import save
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 DETAILS_FILE = "waymo-submission.json"
 _LIDAR_ALL = 1  # a SensorType

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
 from lidar_models.files.errors import naming
+from lidar_models.structures.boxes import Boxes
 
 
 def encode_detections(found: Boxes, classes: Sequence[str]) -> bytes:

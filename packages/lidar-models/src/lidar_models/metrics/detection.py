@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from lidar_models.boxes import Boxes
 from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
+from lidar_models.structures.boxes import Boxes
 from rangeview import box_iou_3d, box_iou_bev, calibration_values
 
 IOUS = (0.5, 0.7)

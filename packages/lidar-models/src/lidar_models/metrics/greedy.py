@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lidar_models.compiling import compiled
+from lidar_models.support.compiling import compiled
 
 
 def touching_pairs(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
 from lidar_models.metrics.detection import Pairs, average_precision, overlapping_pairs
+from lidar_models.structures.boxes import Boxes
 from rangeview import box_iou_3d
 
 IOUS = {"ap25": 0.25, "ap50": 0.5}

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from lidar_models.data_profile import Profile
+from lidar_models.datasets.profile import Profile
 from lidar_models.models.voxels import nearest_cells
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 
 class Architecture(Settings):

@@ -10,11 +10,11 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import rangeview
-from lidar_models.data_profile import Profile
+from lidar_models.datasets.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.voxels import with_intensity
-from lidar_models.settings import look_up
+from lidar_models.support.settings import look_up
 
 Size = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection, LineCollection
 from matplotlib.lines import Line2D
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
 from lidar_models.pictures.clouds import MAX_POINTS
 from lidar_models.pictures.figures import saved_figure
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
 from rangeview import box_corners
 
 SIGMAS_DRAWN = 3  # 95% of a Laplace distribution lies within this many σ

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
 from lidar_models.datasets import DATASETS, DetectionBenchmark, semantickitti, task_of
 from lidar_models.datasets.own import OwnData, OwnScenes
 from lidar_models.datasets.own.scans import LAS_CLASSES, decoded, meanings, stored_labels
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.detections import read_boxes
 from lidar_models.pictures.clouds import draw_cloud
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
 
 if TYPE_CHECKING:
-    from lidar_models.model_config import ModelConfig
+    from lidar_models.predictors.config import ModelConfig
 
 MAX_CLASSES_DRAWN = 64
 

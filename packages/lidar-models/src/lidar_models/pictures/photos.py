@@ -9,12 +9,12 @@ import torch
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 
-from lidar_models.boxes import Boxes
 from lidar_models.files.images import read_image
 from lidar_models.files.kitti_camera import NEAR_PLANE
-from lidar_models.images import Classification, Photo, Rectangles
 from lidar_models.pictures.boxes import EDGES
 from lidar_models.pictures.figures import saved_figure
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.images import Classification, Photo, Rectangles
 from rangeview import box_corners
 
 SHOWN = 5  # classes, and examples of each

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from lidar_models.autoencoder import Autoencoder
 from lidar_models.metrics.reconstruction import hidden_pixels
 from lidar_models.pictures.figures import saved_figure
-from lidar_models.rgbd import RGBD
+from lidar_models.predictors.autoencoder import Autoencoder
+from lidar_models.structures.rgbd import RGBD
 from mmae3d import points_to_pixels
 
 TITLES = ("input", "visible", "reconstruction")

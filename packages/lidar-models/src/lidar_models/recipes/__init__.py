@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from lidar_models.files.errors import naming
-from lidar_models.model import Model
-from lidar_models.model_folder import assemble
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.folder import assemble
 from lidar_models.recipes import centerpoint, detr3d, groupfree3d, images, laser_mix, lasernet, link, pimae, ptv3
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.recipe import Recipe
-from lidar_models.settings import apply_changes, look_up
+from lidar_models.support.settings import apply_changes, look_up
 
 __all__ = ["RECIPES", "Optimizer", "Recipe", "create_model", "load_recipe"]
 

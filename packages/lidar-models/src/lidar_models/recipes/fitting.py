@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from lidar_models.boxes import Boxes
-from lidar_models.data_profile import Profile
 from lidar_models.datasets.own import OwnScans, OwnScenes
+from lidar_models.datasets.profile import Profile
+from lidar_models.datasets.tiles import DEFAULT_SIZE
 from lidar_models.recipes.recipe import Recipe
-from lidar_models.tiles import DEFAULT_SIZE
+from lidar_models.structures.boxes import Boxes
 from lidar_models.transforms.channels import COLORS, INTENSITY, NORMALS, XYZ
 
 PROFILED_FILES = 8

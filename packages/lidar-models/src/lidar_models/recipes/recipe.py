@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from lidar_models.datasets import DATASETS, OWN_LAYOUTS, Benchmark, task_of
-from lidar_models.model_config import ModelConfig, ModelSettings
+from lidar_models.predictors.config import ModelConfig, ModelSettings
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.semi import SemiSupervision
-from lidar_models.settings import look_up
+from lidar_models.support.settings import look_up
 from lidar_models.transforms import Augmentation, VoxelSampling
 from lidar_models.transforms.images import ImageAugmentation
 from lidar_models.transforms.mixing import Mixing

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 
 class SemiSupervision(Settings):

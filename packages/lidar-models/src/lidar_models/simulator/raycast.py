@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_models.compiling import compiled
+from lidar_models.support.compiling import compiled
 
 # Each shape fills the cube [-1, 1]³ of its own axes. A cylinder stands along z, and a wheel turns about y.
 BOX, CYLINDER, WHEEL, ELLIPSOID = range(4)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets import task_of
 from lidar_models.datasets.clips import Clip, file_clip, labelled_clips
 from lidar_models.files.clouds import find_clouds
-from lidar_models.model import Model
-from lidar_models.model_config import ModelConfig
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import ModelConfig
+from lidar_models.structures.cloud import Cloud
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

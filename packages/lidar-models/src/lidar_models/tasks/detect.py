@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lidar_models.boxes import Boxes
 from lidar_models.datasets import DATASETS, DetectionBenchmark
 from lidar_models.datasets.clips import Clip
-from lidar_models.detector import Detector
 from lidar_models.files.detections import encode_box_lines, encode_detections
 from lidar_models.files.saving import save
 from lidar_models.metrics.detection import detection_scores
-from lidar_models.model import Model
-from lidar_models.settings import look_up
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.detector import Detector
+from lidar_models.structures.boxes import Boxes
+from lidar_models.support.settings import look_up
 from lidar_models.tasks.base import Options, Task, run_on_file
 
 

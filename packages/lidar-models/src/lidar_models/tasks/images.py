@@ -13,12 +13,12 @@ from lidar_models.datasets.few_shot import by_class
 from lidar_models.datasets.kitti_images import KITTIImages, read_photo
 from lidar_models.files.images import find_images, read_image
 from lidar_models.files.saving import save
-from lidar_models.image_models import Classifier, ImageDetector, MonoDetector
-from lidar_models.images import Classification, LabelledPhoto, Rectangles
 from lidar_models.metrics.coco import coco_scores
 from lidar_models.metrics.episodes import episode_scores
-from lidar_models.model import Model
-from lidar_models.model_config import ModelConfig
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import ModelConfig
+from lidar_models.predictors.images import Classifier, ImageDetector, MonoDetector
+from lidar_models.structures.images import Classification, LabelledPhoto, Rectangles
 from lidar_models.tasks.base import Options, Task
 from lidar_models.tasks.detect import Detect
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lidar_models.autoencoder import NO_PREDICTIONS, Autoencoder
 from lidar_models.datasets import RGBDFrames
 from lidar_models.metrics.reconstruction import Errors, frame_errors, reconstruction_scores
-from lidar_models.model import Model
-from lidar_models.model_config import ModelConfig
-from lidar_models.rgbd import RGBD
+from lidar_models.predictors.autoencoder import NO_PREDICTIONS, Autoencoder
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import ModelConfig
+from lidar_models.structures.rgbd import RGBD
 from lidar_models.tasks.base import Options, Task
 
 MASKS = 4  # for each frame that is scored; they depend on nothing but the frame

@@ -13,8 +13,8 @@ from lidar_models.files.clouds import holds_labels, write_labelled
 from lidar_models.files.labels import encode_labels, no_label_id
 from lidar_models.files.saving import atomic
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
-from lidar_models.model import Model
-from lidar_models.segmenter import Segmenter
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.segmenter import Segmenter
 from lidar_models.tasks.base import Options, Task, run_on_file
 
 FIELD = "prediction"

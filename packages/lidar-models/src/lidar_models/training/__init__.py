@@ -18,13 +18,13 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
 from lidar_models.datasets import Dataset, DetectionDataset
-from lidar_models.devices import available_devices, pick_device
 from lidar_models.files.saving import refuse_existing, save
-from lidar_models.model import Model
-from lidar_models.model_folder import load_model
-from lidar_models.progress import console
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.folder import load_model
 from lidar_models.ranks import launcher, machines
 from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.support.devices import available_devices, pick_device
+from lidar_models.support.progress import console
 from lidar_models.training.batches import passes_per_step
 from lidar_models.training.detection import DetectionLearner
 from lidar_models.training.images import ClassLearner, RectangleLearner, SightLearner

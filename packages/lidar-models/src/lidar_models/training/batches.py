@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lidar_models.datasets.clips import Clip
-from lidar_models.model_config import ModelConfig
+from lidar_models.predictors.config import ModelConfig
 from lidar_models.recipes import Recipe
 
 

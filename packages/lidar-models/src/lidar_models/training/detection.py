@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lidar_models.boxes import Boxes
 from lidar_models.datasets.base import DetectionBenchmark, OnDemand
 from lidar_models.datasets.clips import Clip
 from lidar_models.datasets.own import OwnScenes
 from lidar_models.models.detection import BoxBatch
+from lidar_models.structures.boxes import Boxes
 from lidar_models.training.batches import Batch, Batches
 from lidar_models.training.learner import Learner
 from lidar_models.training.stock import load_stock

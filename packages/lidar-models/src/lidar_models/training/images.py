@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lidar_models.images import LabelledPhoto
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.monodetr.predictions import Sights
+from lidar_models.structures.images import LabelledPhoto
 from lidar_models.training.batches import Batch, Batches
 from lidar_models.training.learner import Learner
 from lidar_models.transforms.sights import focal_length, sights_of

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from lasermix import split_labelled
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.own.folder import OwnFolder
-from lidar_models.model import Model
+from lidar_models.predictors.base import Model
 from lidar_models.ranks import Ranks
 from lidar_models.recipes import Recipe
 from lidar_models.tasks import TASKS

@@ -9,10 +9,10 @@ from torch import nn
 
 from lidar_models.datasets import OWN_LAYOUTS, open_dataset, task_of
 from lidar_models.datasets.own.folder import OwnFolder
-from lidar_models.model import Model
-from lidar_models.model_config import ModelSettings
-from lidar_models.model_folder import assemble, load_model, read_config, read_weights
 from lidar_models.models import OwnNetwork
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import ModelSettings
+from lidar_models.predictors.folder import assemble, load_model, read_config, read_weights
 from lidar_models.recipes import Recipe, load_recipe
 from lidar_models.recipes.fitting import describe_fit, fitted_settings, semi_settings
 from lidar_models.tasks import TASKS

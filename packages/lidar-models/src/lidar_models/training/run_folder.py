@@ -11,8 +11,8 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from lidar_models.files.saving import atomic
-from lidar_models.model_folder import save_model
-from lidar_models.progress import console, progress_bar
+from lidar_models.predictors.folder import save_model
+from lidar_models.support.progress import console, progress_bar
 
 RECIPE, CHECKPOINT, LOG, TAKEN = "recipe.json", "checkpoint.ckpt", "log.jsonl", "transferred.txt"
 

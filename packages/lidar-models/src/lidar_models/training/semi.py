@@ -13,7 +13,7 @@ from lasermix.training import CBST, CPS, CutMixSeg, LaserMix, MeanTeacher, Metho
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.clips import Clip, file_clip
 from lidar_models.files.clouds import find_clouds
-from lidar_models.model import Model
+from lidar_models.predictors.base import Model
 from lidar_models.recipes import Recipe
 from lidar_models.training.batches import Batch
 from lidar_models.training.segmentation import SegmentationBatches, SegmentationLearner

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from torch.utils.data import DataLoader
 
-from lidar_models.boxes import Boxes
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.clips import Clip
 from lidar_models.files.cache import cached_arrays
-from lidar_models.model_config import ModelConfig
-from lidar_models.progress import progress_bar
+from lidar_models.predictors.config import ModelConfig
+from lidar_models.structures.boxes import Boxes
+from lidar_models.support.progress import progress_bar
 from lidar_models.transforms.pasting import Pasting, Stock
 
 CACHED_FROM_FRAMES = 1000

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.clips import Clip
-from lidar_models.model_config import ModelConfig
-from lidar_models.progress import track
-from lidar_models.tiles import Tile
+from lidar_models.datasets.tiles import Tile
+from lidar_models.predictors.config import ModelConfig
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.progress import track
 
 LEAST_SHARE = 0.05  # of the points of its survey's median tile, below which a tile is only a fringe
 _COLUMNS = "xyz", "intensity", "colors", "normals", "rings"

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from lidar_models.boxes import Boxes
-from lidar_models.settings import Settings
+from lidar_models.structures.boxes import Boxes
+from lidar_models.support.settings import Settings
 from lidar_models.transforms.channels import COLORS, INTENSITY, XYZ, Bounds, clipped, columns, moved, rotation
 
 MAX_NOISE_CELLS = 2**26

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from lidar_models.boxes import Boxes
+from lidar_models.structures.boxes import Boxes
 
 TRIES, NARROWEST, SQUAREST = 20, 0.5, 0.75
 

@@ -8,7 +8,7 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 
 class Framed(NamedTuple):

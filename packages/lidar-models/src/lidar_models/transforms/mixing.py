@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 import lasermix
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 
 class Mixing(Settings):

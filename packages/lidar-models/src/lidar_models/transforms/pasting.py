@@ -8,8 +8,8 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from lidar_models.boxes import Boxes
-from lidar_models.settings import Settings
+from lidar_models.structures.boxes import Boxes
+from lidar_models.support.settings import Settings
 from rangeview import box_iou_bev, points_in_boxes
 
 _OBJECT = np.dtype([("box", "f4", 7), ("velocity", "f4", 2), ("label", "i8"), ("points", "i8")])

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lidar_models.models import Architecture
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 from linkconv import voxelize_cells
 
 DROPPED_SHARE = 0.2

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from lidar_models.models import Architecture
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 from lidar_models.transforms.augmentation import Augmentation
 from lidar_models.transforms.channels import moved, rotation
 from lidar_models.transforms.sampling import first_rows

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.own.settings import OwnData, Value
 from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS
+from lidar_models.datasets.tiles import lies_far, sample_of
 from lidar_models.files.clouds import find_clouds, read_cloud
-from lidar_models.progress import track
-from lidar_models.settings import look_up
-from lidar_models.tiles import lies_far, sample_of
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.progress import track
+from lidar_models.support.settings import look_up
 
 MAX_CLASSES = 1000
 SURVEY_POINTS = 500_000  # no sensor's single scan has more

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.datasets.base import OnDemand, Scan
 from lidar_models.datasets.own.folder import Frame, OwnFolder, read_cached
 from lidar_models.datasets.own.settings import OwnData, Value
@@ -15,7 +14,8 @@ from lidar_models.datasets.reading import check_length
 from lidar_models.files.clouds.fields import find_field, plain_name
 from lidar_models.files.errors import naming
 from lidar_models.files.labels import read_stored_labels
-from lidar_models.settings import unknown
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import unknown
 
 LABEL_FIELDS = "label", "labels", "semantic", "semanticlabel", "class", "classid", "category", "classification"
 MARKERS = 255, 65535, 2**32 - 1  # -1, as unsigned types hold it

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.boxes import Boxes, Scene
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.own.folder import Frame, OwnFolder, read_cached
 from lidar_models.datasets.own.settings import Value
 from lidar_models.files.detections import read_boxes
+from lidar_models.structures.boxes import Boxes, Scene
 
 
 class OwnScenes(OwnFolder):

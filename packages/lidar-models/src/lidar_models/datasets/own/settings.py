@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 Value = int | str  # as a file stores it
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds import arrays, las, pcd, ply, text
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder
 from lidar_models.files.errors import naming
 from lidar_models.files.finding import find_files
+from lidar_models.structures.cloud import Cloud
 
 
 class Format(NamedTuple):

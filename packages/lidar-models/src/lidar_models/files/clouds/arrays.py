@@ -11,9 +11,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds.fields import as_type, check_count, columns_of, named_cloud, with_field
 from lidar_models.files.clouds.records import bytes_left
+from lidar_models.structures.cloud import Cloud
 
 
 def read_bin(path: Path) -> Cloud:

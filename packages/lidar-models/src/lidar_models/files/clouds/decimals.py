@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.compiling import compiled
+from lidar_models.support.compiling import compiled
 
 POWERS = 10.0 ** np.arange(23)  # all exact, as is a whole number below 2⁵³; so their quotient is rightly rounded
 BLANK, TAB, RETURN, NEWLINE, MINUS, ZERO = b" \t\r\n-0"

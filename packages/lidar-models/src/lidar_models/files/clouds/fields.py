@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
+from lidar_models.structures.cloud import Cloud
 
 MAX_POINTS = 1_000_000_000  # in one file
 # The names that files use, as `plain_name` gives them. Earlier ones win.

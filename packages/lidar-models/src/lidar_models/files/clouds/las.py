@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds.fields import as_type, check_count, named_cloud
+from lidar_models.structures.cloud import Cloud
 
 CHUNK = 1_000_000  # points
 HORIZONTAL_UNIT_KEY, VERTICAL_UNIT_KEY = 3076, 4099  # among GeoTIFF's keys

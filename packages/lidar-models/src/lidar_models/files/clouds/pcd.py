@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds import records
 from lidar_models.files.clouds.fields import as_type, check_count, columns_of, named_cloud, with_field
+from lidar_models.structures.cloud import Cloud
 
 LZF_BEST_RATIO = 88
 PADDING = "#$%&~~"  # how pypcd4's names for `_` fields begin

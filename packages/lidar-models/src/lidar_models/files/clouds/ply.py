@@ -6,9 +6,9 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds import records
 from lidar_models.files.clouds.fields import as_type, columns_of, named_cloud, with_field
+from lidar_models.structures.cloud import Cloud
 
 BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 # Names such as `float32` are NumPy's own.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds.arrays import read_array
+from lidar_models.structures.cloud import Cloud
 
 
 def is_scene_folder(path: Path) -> bool:

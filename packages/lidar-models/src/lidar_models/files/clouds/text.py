@@ -9,9 +9,9 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
 from lidar_models.files.clouds.fields import AXES, METRES, check_count, columns_of, find_field, named_cloud
 from lidar_models.files.clouds.records import quickly_read
+from lidar_models.structures.cloud import Cloud
 
 SEPARATORS = ";", "\t", "|", ",", " "  # a space stands for any run of blanks
 FIRST_LINES = 1000  # in which the first row is looked for

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import nn
 
 from lidar_models.models.indoor import IndoorDetector
-from lidar_models.settings import Settings
+from lidar_models.support.settings import Settings
 
 
 class LossWeights(Settings):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lidar_models.compiling import compiled
+from lidar_models.support.compiling import compiled
 
 from ..raycast import BOX, ELLIPSOID, Hits, Solids
 

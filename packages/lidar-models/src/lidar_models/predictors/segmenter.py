@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lidar_models.cloud import Cloud
-from lidar_models.model import Model
-from lidar_models.tiles import Tile
+from lidar_models.datasets.tiles import Tile
+from lidar_models.predictors.base import Model
+from lidar_models.structures.cloud import Cloud
 from lidar_models.transforms.channels import clipped
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
+from lidar_models.structures.cloud import Cloud
 
 GROUND = -1.7  # metres, as below a vehicle's sensor
 DEFAULT_SIZE = 50.0  # metres along a tile's edge

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lidar_models.cloud import Cloud
-from lidar_models.model import Model, evaluating
-from lidar_models.rgbd import RGBD
+from lidar_models.predictors.base import Model, evaluating
+from lidar_models.structures.cloud import Cloud
+from lidar_models.structures.rgbd import RGBD
 from lidar_models.transforms.pairs import Pair, fitted
 from mmae3d import PiMAEOutput
 

@@ -12,12 +12,12 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from lidar_models.devices import pick_device
 from lidar_models.files.saving import atomic, refuse_existing
-from lidar_models.model import Model
-from lidar_models.model_config import FORMAT_VERSION, ModelConfig
-from lidar_models.segmenter import Ensemble
-from lidar_models.settings import apply_changes, look_up
+from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import FORMAT_VERSION, ModelConfig
+from lidar_models.predictors.segmenter import Ensemble
+from lidar_models.support.devices import pick_device
+from lidar_models.support.settings import apply_changes, look_up
 from lidar_models.tasks import TASKS
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

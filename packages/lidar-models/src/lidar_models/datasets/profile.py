@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
+from lidar_models.datasets.tiles import centre_of, sample_of
 from lidar_models.files.clouds.fields import RING, find_field, ring_elevations
-from lidar_models.settings import unknown
-from lidar_models.tiles import centre_of, sample_of
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import unknown
 
 SAMPLE = 50_000  # points of each cloud
 WINDOW = 500_000  # points, side by side, that a survey's density is measured on

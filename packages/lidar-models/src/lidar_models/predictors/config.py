@@ -9,12 +9,12 @@ import torch
 from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, model_validator
 from torch import Tensor
 
-from lidar_models.cloud import Cloud
-from lidar_models.data_profile import field_of
 from lidar_models.datasets.own import OwnData
+from lidar_models.datasets.profile import field_of
+from lidar_models.datasets.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, extent_of, lies_far
 from lidar_models.models import ARCHITECTURES, Architecture
-from lidar_models.settings import Settings, look_up
-from lidar_models.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, extent_of, lies_far
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.settings import Settings, look_up
 from lidar_models.transforms import Voting
 from lidar_models.transforms.channels import COLORS, GROUPS, INTENSITY, NORMALS, RING, TIME, XYZ, Bounds
 from lidar_models.transforms.normals import estimate_normals

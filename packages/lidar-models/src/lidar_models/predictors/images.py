@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lidar_models.boxes import Boxes
-from lidar_models.images import Classification, Photo, Rectangles
 from lidar_models.metrics.episodes import similarities
-from lidar_models.model import Model, evaluating
+from lidar_models.predictors.base import Model, evaluating
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.images import Classification, Photo, Rectangles
 from lidar_models.transforms.images import framed
 from lidar_models.transforms.sights import boxes_of, focal_length
 

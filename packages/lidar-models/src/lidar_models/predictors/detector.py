@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lidar_models.boxes import Boxes
-from lidar_models.cloud import Cloud
-from lidar_models.model import Model
+from lidar_models.datasets.tiles import Tile
 from lidar_models.models.detection import BoxBatch
-from lidar_models.tiles import Tile
+from lidar_models.predictors.base import Model
+from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.cloud import Cloud
 from lidar_models.transforms import View
 from lidar_models.transforms.channels import clipped, moved
 from rangeview import nms_rotated

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lidar_models.cloud import Cloud
+from lidar_models.structures.cloud import Cloud
 
 
 @dataclass(frozen=True)

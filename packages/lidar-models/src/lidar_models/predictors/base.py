@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lidar_models.cloud import Cloud
-from lidar_models.model_config import ModelConfig
-from lidar_models.progress import track
-from lidar_models.tiles import Tile
+from lidar_models.datasets.tiles import Tile
+from lidar_models.predictors.config import ModelConfig
+from lidar_models.structures.cloud import Cloud
+from lidar_models.support.progress import track
 from lidar_models.transforms.channels import COLORS, columns
 
 

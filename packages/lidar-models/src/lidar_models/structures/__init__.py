@@ -1,0 +1,1 @@
+"""What flows from one part to the next: clouds, boxes and pictures."""

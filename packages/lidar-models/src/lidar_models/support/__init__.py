@@ -1,0 +1,1 @@
+"""What every part leans on: settings, devices, progress and compiling."""
