@@ -8,6 +8,7 @@ import fpsample
 import numpy as np
 import shapely
 import torch
+import torch.nn.functional as F
 from scipy.spatial import cKDTree
 
 import lasermix
@@ -37,7 +38,15 @@ def _images(given: Input) -> Iterator[Case]:
     yield Case(
         "`Projection.to_points`", lambda: view.to_points(image), {"torch's": lambda: rows.index_select(0, view.pixel)}
     )
-    yield streaming("`Projection.vote`", lambda *_: view.vote(labels), labels, view.index, view.pixel, view.ranges)
+
+    def unfolded():
+        """The usual form: every point's window as a row, and its nearest in range by `topk`."""
+        maps = torch.stack([view.to_image(view.ranges, fill=torch.inf), labels.float()], 1)
+        ranges, votes = F.unfold(maps, 5, padding=2).mT.flatten(0, 1)[view.pixel].chunk(2, 1)
+        gaps, nearest = (ranges - view.ranges[:, None]).abs().topk(5, largest=False, sorted=False)
+        return torch.zeros(len(gaps), 4).scatter_add_(1, votes.gather(1, nearest).long(), (gaps < 1).float()).argmax(1)
+
+    yield Case("`Projection.vote`", lambda: view.vote(labels), {"plain torch": unfolded})
     yield streaming("`laser_ids`", partial(rangeview.laser_ids, batch=batch), points)
 
 

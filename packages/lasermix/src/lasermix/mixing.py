@@ -73,7 +73,9 @@ def cut_mix(
     (low, high), height = rays.limits(pitch_degrees), share ** random.random()
     bottom = low + (high - low) * (1 - height) * random.random()
     inside = rays.not_above(bottom + (high - low) * height) & ~rays.not_above(bottom)
-    return _swap(rays.sizes, inside & ((rays.turns() - random.random()) % 1 < share / height))
+    turns = rays.turns() - random.random()
+    turns -= rays.library.floor(turns)  # many times as fast as `% 1`
+    return _swap(rays.sizes, inside & (turns < share / height))
 
 
 def mix_up(points_a: Any, points_b: Any, *, generator: Generator = None) -> Mix:

@@ -7,6 +7,8 @@ from linkconv._window import MAX_SPAN, Window
 
 KEY_BITS = 62
 MAX_CELL = 2**48
+FURTHEST = 2.0**53  # cells are cut off here, to be refused later
+NOT_FINITE = 2**60  # the cell of a NaN or infinite point, so that learning the extent also finds those
 
 
 class KeyLayout(NamedTuple):

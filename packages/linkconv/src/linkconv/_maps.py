@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from linkconv._dispatch import dynamic_size, op
-from linkconv._keys import KeyLayout
+from linkconv._keys import NOT_FINITE, KeyLayout
 from linkconv._window import Window
 
 MAX_ROWS = 2**31 - 1  # tables are int32
-NOT_FINITE = 2**60  # the cell of a NaN or infinite point, so that learning the extent also finds those
 
 
 def _layout(box: Tensor) -> KeyLayout:
@@ -48,7 +47,7 @@ def measure_cells(backend: ModuleType, coords: Tensor, shape: list[int] | None, 
         raise ValueError(f"got {len(coords)} rows; the limit is {MAX_ROWS}")
     if len(coords) == 0:
         return torch.zeros(2, 4, dtype=torch.int64, device="cpu")
-    low, high = torch.stack(torch.aminmax(coords, dim=0)).tolist()
+    low, high = backend.cell_range(coords)
     if NOT_FINITE in high:
         count = int((coords == NOT_FINITE).any(1).sum())
         raise ValueError(f"{count} points have NaN or infinite coordinates; keep points[points.isfinite().all(1)]")

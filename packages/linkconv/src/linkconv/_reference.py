@@ -5,11 +5,44 @@ import itertools
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import accumulator_dtype
+from linkconv._dispatch import accumulator_dtype, constant, precise_dtype
 from linkconv._grid import Blocks
-from linkconv._keys import KeyLayout
+from linkconv._keys import FURTHEST, NOT_FINITE, KeyLayout
 from linkconv._phases import Phases
 from linkconv._window import Window
+
+# Voxels
+
+
+def point_cells(points: Tensor, size: list[float], corners: list[float] | None, shape: list[int] | None) -> Tensor:
+    xyz = points[:, :3].to(precise_dtype(points.device)).contiguous()
+    if corners is None or shape is None:
+        cells = (xyz / constant(size, xyz)).floor_().clamp_(-FURTHEST, FURTHEST)
+    else:
+        low, high = constant(corners, xyz).split(3)
+        cells = ((xyz - low) / constant(size, xyz)).floor_().clamp_(max=constant(shape, xyz) - 1)
+        cells.masked_fill_((xyz < low) | (xyz >= high), -1)
+    return cells.add_(xyz, alpha=0).nan_to_num_(NOT_FINITE).long()  # 0 × infinity is NaN
+
+
+def cell_range(coords: Tensor) -> list[list[int]]:
+    """Each column's lowest value, and then its highest."""
+    return torch.stack(torch.aminmax(coords, dim=0)).tolist()
+
+
+def point_rows(order: Tensor, starts: Tensor, points: int) -> Tensor:
+    groups = torch.zeros_like(order).index_fill_(0, starts[1:-1], 1).cumsum_(0)
+    return order.new_full((points,), -1).scatter_(0, order, groups)
+
+
+def take_rows(rows: Tensor, index: Tensor) -> Tensor:
+    return torch.cat([rows.new_zeros(1, rows.shape[1]), rows]).index_select(0, index + 1)
+
+
+def merge_rows(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
+    """Unlike index_add, embedding_bag sums in a fixed order on every device."""
+    return torch.nn.functional.embedding_bag(order, rows, starts[:-1], mode=reduce)
+
 
 # Maps
 

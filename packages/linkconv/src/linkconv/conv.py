@@ -8,6 +8,7 @@ from torch import Tensor
 
 from linkconv._dispatch import check_same_device, op
 from linkconv._grid import Map
+from linkconv._rows import take_rows
 from linkconv._window import Size, Window, triple
 from linkconv.tensor import SparseTensor
 
@@ -84,8 +85,7 @@ def upsample(x: SparseTensor, onto: SparseTensor, *, stride: Size = 2) -> Sparse
     """Give each cell `u` of `onto` the features of the cell `floor(u / stride)` of `x`, or zeros if that is empty."""
     check_same_device(x=x.coords, onto=onto.coords)
     parents = onto._grid.map_from_coarse(x._grid, Window.checked(stride, stride, 0, 1)).table.amax(0)
-    padded = torch.nn.functional.pad(x.features, (0, 0, 1, 0))
-    return onto.with_features(torch.nn.functional.embedding(parents + 1, padded))
+    return onto.with_features(take_rows(x.features, parents))
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

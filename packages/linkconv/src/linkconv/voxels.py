@@ -6,12 +6,14 @@ from types import ModuleType
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from linkconv._dispatch import accumulator_dtype, check_same_device, constant, op, precise_dtype
+from linkconv import _reference
+from linkconv._dispatch import accumulator_dtype, check_same_device, constant, op
 from linkconv._grid import Grid
-from linkconv._maps import NOT_FINITE, group_cells, measure_cells
+from linkconv._keys import NOT_FINITE
+from linkconv._maps import group_cells, measure_cells
+from linkconv._rows import take_rows
 from linkconv._window import Triple, per_axis, triple
 from linkconv.tensor import SparseTensor, as_indices
 
@@ -94,9 +96,9 @@ def voxelize_cells(
 
 def _merge(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -> Tensor:
     if reduce == "first":
-        return features.index_select(0, order.index_select(0, starts[:-1]))
-    # Unlike index_add, embedding_bag sums in a fixed order on every device.
-    merged = F.embedding_bag(order, features.to(accumulator_dtype(features.dtype)), starts[:-1], mode=reduce)
+        return take_rows(features, order.index_select(0, starts[:-1]))
+    merge = _reference.merge_rows if features.requires_grad and torch.is_grad_enabled() else merge_rows
+    merged = merge(features.to(accumulator_dtype(features.dtype)), order, starts, reduce)
     return merged.to(features.dtype) if features.is_floating_point() else merged
 
 
@@ -117,18 +119,19 @@ def point_cells(
     backend: ModuleType, points: Tensor, size: list[float], corners: list[float] | None, shape: list[int] | None
 ) -> Tensor:
     """Each point's cell; -1 along an axis where it lies outside `corners`, and NOT_FINITE where it is that."""
-    xyz = points[:, :3].to(precise_dtype(points.device)).contiguous()
-    if corners is None or shape is None:
-        cells = (xyz / constant(size, xyz)).floor_().clamp_(-(2.0**53), 2.0**53)
-    else:
-        low, high = constant(corners, xyz).split(3)
-        cells = ((xyz - low) / constant(size, xyz)).floor_().clamp_(max=constant(shape, xyz) - 1)
-        cells.masked_fill_((xyz < low) | (xyz >= high), -1)
-    return cells.add_(xyz, alpha=0).nan_to_num_(NOT_FINITE).long()  # 0 × infinity is NaN
+    return backend.point_cells(points, size, corners, shape)
 
 
 @op("(Tensor order, Tensor starts, SymInt points) -> Tensor", lambda order, starts, points: order.new_empty(points))
 def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) -> Tensor:
     """The group of each point, or -1."""
-    groups = torch.zeros_like(order).index_fill_(0, starts[1:-1], 1).cumsum_(0)
-    return order.new_full((points,), -1).scatter_(0, order, groups)
+    return backend.point_rows(order, starts, points)
+
+
+@op(
+    "(Tensor rows, Tensor order, Tensor starts, str reduce) -> Tensor",
+    lambda rows, order, starts, _: rows.new_empty(starts.shape[0] - 1, rows.shape[1]),
+)
+def merge_rows(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
+    """The "mean" or "max" of each group's rows, where no gradient is needed."""
+    return backend.merge_rows(rows, order, starts, reduce)

@@ -57,10 +57,8 @@ def gather_points(values: Tensor, index: Tensor) -> Tensor:
     tensor([[2., 0., 1.]])
     """
     check_shape("values", values, "B", "N", "C")
-    batch, count, channels = values.shape
-    check_shape("index", index, batch, *["..."] * (index.ndim - 1), like=values)
-    table = torch.nn.functional.pad(values, (0, 0, 1, 0)).flatten(0, 1)  # a row of zeros before each cloud
-    return table.index_select(0, _table_rows(index, count)).view(*index.shape, channels)
+    check_shape("index", index, values.shape[0], *["..."] * (index.ndim - 1), like=values)
+    return _gather_points(values, index)
 
 
 def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
@@ -128,13 +126,35 @@ def _search(kernel: Any, queries: Tensor, points: Tensor, k: int, *limit: Tensor
     return out
 
 
-@op("(Tensor index, SymInt count) -> Tensor", lambda index, count: index.new_empty(index.numel(), dtype=torch.long))
-def _table_rows(_: Any, index: Tensor, count: int) -> Tensor:
+@op("(Tensor values, Tensor index) -> Tensor", lambda values, index: values.new_empty(*index.shape, values.shape[2]))
+def _gather_points(_: Any, values: Tensor, index: Tensor) -> Tensor:
     """An op, so that `torch.compile` need not trace the check, which keeps each index within its own cloud."""
     if index.is_floating_point() or index.dtype == torch.bool:
         raise TypeError(f"index must hold integers, not {index.dtype}")
-    least, most = map(int, index.aminmax()) if index.numel() else (-1, -1)
+    count, (least, most) = values.shape[1], map(int, index.aminmax()) if index.numel() else (-1, -1)
     if least < -1 or most >= count:
         raise IndexError(f"index must lie from -1 to {count - 1}, but runs from {least} to {most}")
-    starts = torch.arange(len(index), device=index.device) * (count + 1) + 1
+    if least < 0:
+        values, index, count = torch.nn.functional.pad(values, (0, 0, 1, 0)), index + 1, count + 1  # a row of zeros
+    return values.flatten(0, 1).index_select(0, _flat_rows(index, count)).view(*index.shape, values.shape[2])
+
+
+def _flat_rows(index: Tensor, count: int) -> Tensor:
+    """Rows among all the clouds, of `count` rows each."""
+    starts = torch.arange(index.shape[0], device=index.device) * count
     return (index + starts.view(-1, *[1] * (index.ndim - 1))).flatten()
+
+
+def _save_index(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.shape = inputs[0].shape
+
+
+def _gather_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+    (index,), (batch, count, channels) = ctx.saved_tensors, ctx.shape
+    sums = grad.new_zeros(batch * (count + 1), channels)
+    sums = sums.index_add_(0, _flat_rows(index + 1, count + 1), grad.flatten(0, -2).contiguous())
+    return sums.view(batch, count + 1, channels)[:, 1:], None
+
+
+torch.library.register_autograd(_gather_points, _gather_backward, setup_context=_save_index)

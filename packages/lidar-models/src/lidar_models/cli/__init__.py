@@ -1,5 +1,7 @@
 """The `lidar-models` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -33,6 +35,9 @@ for name, command in COMMANDS.items():
 
 
 def main() -> None:
+    # Full collections among the objects of torch and Lightning would take a third of a short command's time.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (ValueError, OSError, ImportError, MemoryError) as error:

@@ -88,7 +88,8 @@ def as_cloud(cloud: Cloud | Any, intensity_scale: float | None) -> Cloud:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     training = [module for module in model.modules() if module.training]
-    model.eval()
+    if training:
+        model.eval()
     try:
         yield
     finally:

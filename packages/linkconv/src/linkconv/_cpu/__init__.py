@@ -11,17 +11,23 @@ from linkconv._cpu.maps import (
     sort_keys,
     sort_real_keys,
 )
+from linkconv._cpu.voxels import cell_range, merge_rows, point_cells, point_rows, take_rows
 
 __all__ = [
     "block_keys",
+    "cell_range",
     "convolve",
     "correlate",
     "distinct_cells",
     "link",
     "link_backward",
+    "merge_rows",
     "neighbour_table",
+    "point_cells",
+    "point_rows",
     "reached_keys",
     "reverse_table",
     "sort_keys",
     "sort_real_keys",
+    "take_rows",
 ]

@@ -3,18 +3,25 @@
 from linkconv._cuda.conv import convolve, correlate
 from linkconv._cuda.link import link, link_backward
 from linkconv._cuda.maps import block_keys, distinct_cells, neighbour_table, reached_keys, reverse_table
-from linkconv._reference import sort_keys, sort_real_keys  # torch's radix sort is already the fast one here
+
+# For these, torch's own kernels are already the fast ones here.
+from linkconv._reference import cell_range, merge_rows, point_cells, point_rows, sort_keys, sort_real_keys, take_rows
 
 __all__ = [
     "block_keys",
+    "cell_range",
     "convolve",
     "correlate",
     "distinct_cells",
     "link",
     "link_backward",
+    "merge_rows",
     "neighbour_table",
+    "point_cells",
+    "point_rows",
     "reached_keys",
     "reverse_table",
     "sort_keys",
     "sort_real_keys",
+    "take_rows",
 ]
