@@ -1,9 +1,11 @@
 """Runs and compiles Numba CUDA kernels without a GPU, for every package's tests."""
 
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 
 
@@ -37,3 +39,14 @@ def assert_all_kernels_compile(module, launcher, calls, capability):
             assert f".target {arch}" in ptx
             linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=LinkerOptions(arch=arch))
             assert linker.link("cubin").code.startswith(b"\x7fELF")
+
+
+def use_backend(name, chooser, monkeypatch):
+    """Make the module `chooser` pick that back end. Returns the device for a test's tensors."""
+    if name == "emulated":
+        if sys.platform != "linux":
+            pytest.skip("the test environment has numba-cuda on Linux alone")
+        monkeypatch.setattr(f"{chooser.partition('.')[0]}._launch._start_numba", simulate_numba)
+    if name in ("emulated", "reference"):
+        monkeypatch.setattr(f"{chooser}.backend_name", lambda tensor: "cuda" if name == "emulated" else name)
+    return torch.device("cuda" if name == "cuda" else "cpu")

@@ -82,9 +82,8 @@ def _per_box(name: str, values: Tensor | float, boxes: Tensor) -> Tensor:
 
 
 def _fake_suppression(boxes: Tensor, weights: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.long), weights.new_empty(
-        weights.shape
-    )
+    kept = torch.library.get_ctx().new_dynamic_size()
+    return boxes.new_empty(kept, dtype=torch.long), weights.new_empty(weights.shape)
 
 
 @op(

@@ -13,10 +13,8 @@ def simulate_glyphs(seed: tuple[int, ...], *, frames: int) -> Iterator[Image.Ima
     strokes = random.uniform(-0.8, 0.8, (random.integers(2, 4), 3, 2))  # each through three places
     for _ in range(frames):
         turn = random.uniform(0.75, 1.05) * np.exp(1j * random.normal(0, 0.15))
-        places = ((strokes + random.normal(0, 0.04, strokes.shape)) @ [1, 1j]) * turn + random.normal(0, 0.08, 2) @ [
-            1,
-            1j,
-        ]
+        places = (strokes + random.normal(0, 0.04, strokes.shape)) @ [1, 1j] * turn
+        places += random.normal(0, 0.08, 2) @ [1, 1j]
         paper, ink = (tuple(random.integers(low, low + 100, 3).tolist()) for low in (155, 0))
         picture = Image.new("RGB", (SIDE * FINER,) * 2, paper)
         for stroke in (places + 1 + 1j) * SIDE * FINER / 2:

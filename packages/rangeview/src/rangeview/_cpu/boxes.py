@@ -39,14 +39,8 @@ def _find_boxes(
     part_start, part_end = share(len(points), part, parts)
     for start in range(part_start, part_end, RUN):
         end = min(start + RUN, part_end)
-        low_x, low_y, high_x, high_y, low_cloud, high_cloud = (
-            np.inf,
-            np.inf,
-            -np.inf,
-            -np.inf,
-            batch[start],
-            batch[start],
-        )
+        low_x, low_y, high_x, high_y = np.inf, np.inf, -np.inf, -np.inf
+        low_cloud = high_cloud = batch[start]
         for row in range(start, end):
             low_x, high_x = min(low_x, points[row, 0]), max(high_x, points[row, 0])
             low_y, high_y = min(low_y, points[row, 1]), max(high_y, points[row, 1])

@@ -62,13 +62,8 @@ def _find_pixels(
     part: int, parts: int, pixel: Any, ranges: Any, points: Any, batch: Any, laser: Any, edges: Any, first_rows: Any,
     view: tuple, scratch: Any, all_columns: Any,
 ) -> None:  # fmt: skip
-    xs, ys, zs, sines, columns = (
-        scratch[part, 0],
-        scratch[part, 1],
-        scratch[part, 2],
-        scratch[part, 3],
-        all_columns[part],
-    )
+    xs, ys, zs, sines = scratch[part, 0], scratch[part, 1], scratch[part, 2], scratch[part, 3]
+    columns = all_columns[part]
     part_start, part_end = share(len(points), part, parts)
     left, span, width, max_range = view
     for start in range(part_start, part_end, CHUNK):

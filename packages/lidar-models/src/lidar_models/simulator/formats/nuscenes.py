@@ -13,11 +13,12 @@ import numpy as np
 from PIL import Image
 
 from ...datasets.nuscenes_splits import SCENE_NAMES
+from ...files.nuscenes_results import ATTRIBUTES
 from ..kinds import KIND_TABLE, KINDS
 from ..sensors import Sensor
 from ..sequence import Frame
 from ..street import rotation
-from .nuscenes_names import ATTRIBUTES, CATEGORIES, VISIBILITY_LEVELS
+from .nuscenes_names import CATEGORIES, VISIBILITY_LEVELS
 from .scenes import Scenes, save
 
 MOST_SCENES = (len(SCENE_NAMES["v1.0-trainval"]["train"]), len(SCENE_NAMES["v1.0-trainval"]["val"]))
@@ -57,7 +58,7 @@ class _Tree:
         self.clock = FIRST_TIMESTAMP
         for index, name in enumerate(CATEGORIES):
             self.add("category", name, name=name, description="", index=index)
-        for name in ATTRIBUTES:
+        for name in filter(None, ATTRIBUTES):
             self.add("attribute", name, name=name, description="")
         for token, level in VISIBILITY_LEVELS.items():
             self.add("visibility", level, token=token, level=level, description="")
@@ -189,12 +190,7 @@ def _attribute(kind: str, moving: bool) -> str | None:
 
 
 def _quaternion(matrix: np.ndarray) -> list[float]:
-    """(w, x, y, z) of a rotation matrix, from its z-y-x Euler angles."""
-    yaw, pitch, roll = math.atan2(matrix[1, 0], matrix[0, 0]), -math.asin(matrix[2, 0]), math.atan2(*matrix[2, 1:])
-    (cy, cp, cr), (sy, sp, sr) = (function(np.array([yaw, pitch, roll]) / 2).tolist() for function in (np.cos, np.sin))
-    return [
-        cy * cp * cr + sy * sp * sr,
-        cy * cp * sr - sy * sp * cr,
-        cy * sp * cr + sy * cp * sr,
-        sy * cp * cr - cy * sp * sr,
-    ]
+    """(w, x, y, z)."""
+    from scipy.spatial.transform import Rotation
+
+    return np.roll(Rotation.from_matrix(matrix).as_quat(canonical=True), 1).tolist()

@@ -1,4 +1,4 @@
-"""Names from nuScenes (Caesar et al., CVPR 2020), as its development kit lists them: categories and attributes."""
+"""Names from nuScenes (Caesar et al., CVPR 2020), as its development kit lists them: categories and visibilities."""
 
 # In the order of their lidarseg indexes.
 CATEGORIES = (
@@ -9,9 +9,5 @@ CATEGORIES = (
     "vehicle.bus.bendy", "vehicle.bus.rigid", "vehicle.car", "vehicle.construction", "vehicle.emergency.ambulance",
     "vehicle.emergency.police", "vehicle.motorcycle", "vehicle.trailer", "vehicle.truck", "flat.driveable_surface",
     "flat.other", "flat.sidewalk", "flat.terrain", "static.manmade", "static.other", "static.vegetation", "vehicle.ego",
-)  # fmt: skip
-ATTRIBUTES = (
-    "vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with_rider", "cycle.without_rider",
-    "pedestrian.sitting_lying_down", "pedestrian.standing", "pedestrian.moving",
 )  # fmt: skip
 VISIBILITY_LEVELS = {"1": "v0-40", "2": "v40-60", "3": "v60-80", "4": "v80-100"}
