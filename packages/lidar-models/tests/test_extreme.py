@@ -76,6 +76,11 @@ def test_eval_and_predict_give_a_model_its_past(drives, tmp_path):
         model.predict(clouds[3], past=[data.cloud(files[2])])
 
 
+def test_a_scene_gets_no_past_from_another_in_its_sequence(tmp_path):
+    simulate(tmp_path, train_scenes=0, val_scenes=2, frames=3, sensor=TINY_SENSOR)
+    assert [len(clip.past) for clip in labelled_clips(SemanticKITTI(tmp_path), "val", 2)] == [0, 1, 2, 0, 1, 2]
+
+
 def test_a_past_frames_missing_returns_do_not_become_points():
     pose = np.eye(4)
     pose[:3, 3] = 5e5, 4e6, 0

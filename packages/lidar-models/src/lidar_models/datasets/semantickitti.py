@@ -1,5 +1,6 @@
 """SemanticKITTI (Behley et al., ICCV 2019): its classes, official splits and label files."""
 
+import math
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -40,6 +41,7 @@ RAW_IDS = {
 }
 IGNORED_IDS = (0, 1, 52, 99)  # unlabelled, outlier, other-structure, other-object
 CLASSES = tuple(RAW_IDS)
+FURTHEST_PAST = 1000  # metres. A scan further off is of another drive, as in a sequence of simulated streets
 SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(range(11, 22))}
 
 
@@ -81,7 +83,8 @@ class SemanticKITTI(Benchmark[Path]):
 
     def earlier(self, frame: Path, count: int) -> list[Path]:
         numbers = range(int(frame.stem))[::-1][:count] if frame.stem.isdecimal() else ()
-        return [path for number in numbers if (path := frame.with_stem(f"{number:06d}")).exists()]
+        paths = [path for number in numbers if (path := frame.with_stem(f"{number:06d}")).exists()]
+        return [path for path in paths if math.dist(self.pose(path)[:3, 3], self.pose(frame)[:3, 3]) < FURTHEST_PAST]
 
     @classmethod
     def locate(cls, path: Path) -> tuple[Self, Path] | None:
