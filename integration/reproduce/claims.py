@@ -82,6 +82,7 @@ def _lasernet() -> Iterator[Claim]:
 
 def _lasermix() -> Iterator[Claim]:
     authors = {"fidnet": (58.8, 52.2, 53.1), "cylinder3d": (60.0, 56.1, 57.1)}
+    names = {"fidnet": "FIDNet", "cylinder3d": "Cylinder3D"}
     for network, (mixed, *others) in authors.items():
         for data, share in ("real-semantickitti", 0.1), ("streets", 0.05):
             recipe, settings = f"lasermix-{network}-semantickitti-small", {"validations": 1, "semi.label_share": share}
@@ -90,7 +91,7 @@ def _lasermix() -> Iterator[Claim]:
                 for method in ("lasermix", "supervised", "mean-teacher")
             )
             for name, figure, side in zip(("supervised training", "MeanTeacher"), others, baselines, strict=True):
-                yield Claim(f"LaserMix beats {name}, on {network}", f"{mixed}, {figure}", ours, side)
+                yield Claim(f"LaserMix beats {name}, on {names[network]}", f"{mixed}, {figure}", ours, side)
 
 
 def _pimae() -> Iterator[Claim]:
@@ -130,7 +131,7 @@ def verdict(first: Sequence[float], second: Sequence[float]) -> str:
     """A gap between the means counts only if it exceeds both sides' range over the seeds."""
     gap = statistics.mean(first) - statistics.mean(second)
     word = "inconclusive" if abs(gap) <= max(np.ptp(first), np.ptp(second)) else "holds" if gap > 0 else "**disagrees**"
-    return f"{gap:+.1f}: {word}"
+    return f"{gap:+z.1f}: {word}"
 
 
 def spread(values: Sequence[float]) -> str:

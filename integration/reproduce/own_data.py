@@ -11,7 +11,6 @@ from lidar_models import load_model
 from lidar_models.datasets import OwnScans
 from lidar_models.datasets.tiles import centre_of
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
-from lidar_models.predictors.base import evaluating
 
 OUSTER = Run("ouster-0", "link-semantickitti-small", "ouster", UNVALIDATED | {"data.val": "08"})
 SURVEY = Run("survey-0", "link-semantickitti-small", "survey", UNVALIDATED | {"steps": 500})
@@ -25,10 +24,20 @@ def report(shop: Workshop) -> Iterator[str]:
 
     model = load_model(shop.make(SURVEY), device=shop.device).requires_grad_(False)
     ((cloud, labels),) = OwnScans(shop.folder("survey"), model.config.data).scans("val")
-    with evaluating(model):
-        whole = model.result(replace(cloud, xyz=cloud.xyz - centre_of(cloud.xyz), from_sensor=False), (), False)
-    for name, result in (f"in {len(model.config.tiles(cloud))} tiles", model.predict(cloud)), ("whole", whole):
-        scores = segmentation_scores(
-            confusion_matrix([(result.labels, labels)], len(model.classes)), model.classes, None
-        )
+    tiles, widened = model.config.tiles(cloud), np.full(len(cloud), -1)
+
+    def seen(rows: np.ndarray, origin: np.ndarray) -> np.ndarray:
+        return model.result(replace(cloud[rows], xyz=cloud.xyz[rows] - origin, from_sensor=False), (), False).labels
+
+    # Seen whole, a survey gets another origin than its tiles. Wider tiles on their origins show the seams alone.
+    for tile in tiles:
+        rows = np.flatnonzero((np.abs(cloud.xyz[:, :2] - tile.origin[:2]) < 1.5 * model.config.tile_size).all(1))
+        core = tile.rows[tile.inner]
+        widened[core] = seen(rows, tile.origin)[np.searchsorted(rows, core)]
+    for name, predicted in (
+        (f"in {len(tiles)} tiles", model.predict(cloud).labels),
+        ("in tiles three times as wide", widened),
+        ("whole", seen(np.arange(len(cloud)), centre_of(cloud.xyz))),
+    ):
+        scores = segmentation_scores(confusion_matrix([(predicted, labels)], len(model.classes)), model.classes, None)
         yield f"A simulated survey of {len(cloud):,} points, {name}: mIoU {scores['miou']:.2f}"
