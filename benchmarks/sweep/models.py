@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from unittest import mock
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import linkconv
@@ -127,7 +129,7 @@ def _on_pictures(model, given):
 
 
 def _flops(model: nn.Module, infer) -> float:
-    """Of its linear layers, convolutions and serialized attention."""
+    """Of its linear layers, convolutions and attention."""
     counts = []
 
     def count(layer, inputs, output):
@@ -144,8 +146,13 @@ def _flops(model: nn.Module, infer) -> float:
             pairs = twin.forward(inputs[0].with_features(inputs[0].features.new_ones(len(inputs[0].features), 1)))
             counts.append(pairs.features.sum().item() * math.prod(layer.weight.shape[3:]))
 
+    def attend(query, key, *others, fused=F.scaled_dot_product_attention, **options):
+        counts.append(2 * query.numel() * key.shape[-2])
+        return fused(query, key, *others, **options)
+
     hooks = [layer.register_forward_hook(count) for layer in model.modules()]
-    infer()
+    with mock.patch.object(F, "scaled_dot_product_attention", attend):
+        infer()
     for hook in hooks:
         hook.remove()
     return 2 * sum(counts)

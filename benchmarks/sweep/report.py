@@ -13,7 +13,7 @@ RANKED = 12
 
 
 def tables(results: Sequence[Result]) -> Iterator[str]:
-    """A cell has milliseconds, megabytes, and the ratio to the peer or the share of the limit."""
+    """A cell has milliseconds, megabytes, and the ratio to the peer, the share of the limit, or a multiple of it."""
     for group in dict.fromkeys(result.group for result in results):
         own = [result for result in results if result.group == group]
         columns = list(dict.fromkeys(result.input for result in own))
@@ -31,7 +31,7 @@ def tables(results: Sequence[Result]) -> Iterator[str]:
 def gaps(results: Sequence[Result]) -> Iterator[str]:
     """Ranked by the geometric mean over the inputs: first beside peers, and then beside the hardware's limit."""
     for is_limit in False, True:
-        rows = _by_work([result for result in results if result.is_limit == is_limit and result.ratio])
+        rows = _by_work([result for result in results if result.is_limit == is_limit and result.input != "tiny"])
         means = {work: statistics.geometric_mean(result.ratio for result in row) for work, row in rows.items()}
         yield "\nFurthest from the limit:" if is_limit else f"\nFurthest from {GOAL}× the best peer:"
         for work in sorted(means, key=means.__getitem__)[:RANKED]:
@@ -66,10 +66,14 @@ def _by_work(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def _cell(result: Result) -> str:
-    ratio = (
-        f"{100 * result.ratio:.2g}%".replace("1e+02", "100")
-        if result.is_limit
-        else f"{float(f'{result.ratio:.2g}'):g}×"
-    )
-    ratio = f"{100 * result.ratio:.0f}%" if result.is_limit and result.ratio >= 0.1 else ratio
-    return f"{float(f'{result.milliseconds:.3g}'):,g} · {result.megabytes:,.0f} · **{ratio}**"
+    if result.group in ("Commands", "First calls"):
+        ratio = f"{1 / result.ratio:.2g}"
+    elif result.is_limit:
+        ratio = f"{_rounded(100 * result.ratio, 2)}%"
+    else:
+        ratio = f"{_rounded(result.ratio, 2)}×"
+    return f"{_rounded(result.milliseconds, 3)} · {result.megabytes:,.0f} · **{ratio}**"
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):,g}"

@@ -22,7 +22,9 @@ def per_axis(value: Any) -> tuple:
 
 def triple(value: Size, name: str, *, least: int = 1) -> Triple:
     """One whole number, or one for each of x, y and z, as three."""
-    values = per_axis(value)
+    if type(value) is int and value >= least:
+        return value, value, value
+    values = value if type(value) is tuple else per_axis(value)
     if len(values) != 3 or not all(not isinstance(item, float) and item >= least for item in values):
         raise ValueError(f"{name} must be one or three whole numbers of at least {least}, but got {value!r}")
     return operator.index(values[0]), operator.index(values[1]), operator.index(values[2])

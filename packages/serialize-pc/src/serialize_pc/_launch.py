@@ -172,7 +172,8 @@ def contiguous(arguments: tuple) -> list:
 
 
 def _arrays(arguments: tuple) -> list:
-    return [item.numpy() if is_tensor(item) else item for item in contiguous(arguments)]
+    tensor = sys.modules["torch"].Tensor if "torch" in sys.modules else ()
+    return [item.contiguous().numpy(force=True) if isinstance(item, tensor) else item for item in arguments]
 
 
 def _versioned_copy(template: Callable[..., Any], name: str, **names: Any) -> FunctionType:

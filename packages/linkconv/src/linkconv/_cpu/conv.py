@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from linkconv._cpu.matmul import PANEL_VECTORS, multiply_rows
@@ -18,12 +19,7 @@ BATCH_PAIRS = 128  # the pairs that `correlate` copies side by side for one prod
 def convolve(features: Tensor, weight: Tensor, table: Tensor, mirrored: bool) -> Tensor:
     dtype, rows, parts = accumulator_dtype(features.dtype), table.shape[1], thread_count()
     out = empty(rows, whole_vectors(weight.shape[2], dtype), dtype=dtype)
-    panels, width = _panel_shape(out)
-    packed = empty(len(weight), panels, weight.shape[1], width, dtype=dtype)
-    for panel, columns in enumerate(weight.split(width, dim=2)):
-        packed[:, panel, :, : columns.shape[2]] = columns
-    packed[:, -1, :, columns.shape[2] :] = 0
-
+    packed = _packed(weight, *_panel_shape(out), dtype)
     tile = min(TILE_ROWS, max(64, -(-rows // parts)))
     pairs, next_tile = np.empty((parts, 2, tile), np.int32), np.zeros(1, np.int64)
     _convolve(parts, out, features.to(dtype), packed, table, mirrored, pairs, next_tile)
@@ -41,6 +37,17 @@ def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
     pairs, channels = np.empty((parts, 2, TILE_ROWS), np.int32), np.arange(features.shape[1], dtype=np.int32)
     _correlate(parts, totals, left, right, table, pairs, lefts, rights, channels)
     return narrow(totals.sum(0), grad.shape[1], features.dtype)
+
+
+def _packed(weight: Tensor, panels: int, width: int, dtype: torch.dtype) -> Tensor:
+    """(taps, panels, C_in, width), filled up with zeros."""
+    if width == weight.shape[2] and weight.data_ptr() % 64 == 0:
+        return weight.to(dtype)[:, None]
+    packed = empty(len(weight), panels, weight.shape[1], width, dtype=dtype)
+    for panel, columns in enumerate(weight.split(width, dim=2)):
+        packed[:, panel, :, : columns.shape[2]] = columns
+    packed[:, -1, :, columns.shape[2] :] = 0
+    return packed
 
 
 def _panel_shape(rows: Tensor) -> tuple[int, int]:

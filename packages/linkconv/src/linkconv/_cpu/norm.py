@@ -1,6 +1,6 @@
 """Batch norm, a residual sum and ReLU in one pass over the rows, where torch makes three."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -15,15 +15,25 @@ FLUSH_ROWS = 256
 
 def batch_norm(rows: Tensor, norm: torch.nn.BatchNorm1d, residual: Tensor | None, relu: bool) -> Tensor:
     """`relu(norm(rows) + residual)` for float32 rows that fill whole vectors. Updates the running statistics."""
-    mean, variance = norm.get_buffer("running_mean"), norm.get_buffer("running_var")
+    mean, variance = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
     if norm.training:
-        running_mean, running_variance, batches = mean, variance, norm.get_buffer("num_batches_tracked").add_(1)
+        running_mean, running_variance, batches = mean, variance, cast(Tensor, norm.num_batches_tracked).add_(1)
         mean, variance = _moments(rows.detach())
         momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
         running_mean.lerp_(mean, momentum)
         running_variance.lerp_(variance * (len(rows) / (len(rows) - 1)), momentum)
-    statistics = torch.stack([mean, (variance + norm.eps).rsqrt()])
-    return _BatchNorm.apply(rows, norm.weight, norm.bias, residual, statistics, norm.training, relu)
+    statistics = mean, (variance + norm.eps).rsqrt_()
+    if not torch.is_grad_enabled():
+        return _normalised(rows, norm.weight, norm.bias, residual, statistics, relu)
+    return _BatchNorm.apply(rows, norm.weight, norm.bias, residual, torch.stack(statistics), norm.training, relu)
+
+
+def _normalised(
+    rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, statistics: Any, relu: bool
+) -> Tensor:
+    out, factors = empty(*rows.shape, dtype=rows.dtype), torch.stack([statistics[0], statistics[1] * weight, bias])
+    _normalise(thread_count(), out, rows, rows[:0] if residual is None else residual, factors, relu)
+    return out
 
 
 def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,8 +52,7 @@ class _BatchNorm(torch.autograd.Function):
         ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, statistics: Tensor,
         training: bool, relu: bool,
     ) -> Tensor:  # fmt: skip
-        out, factors = empty(*rows.shape, dtype=rows.dtype), torch.stack([statistics[0], statistics[1] * weight, bias])
-        _normalise(thread_count(), out, rows, rows[:0] if residual is None else residual, factors, relu)
+        out = _normalised(rows, weight, bias, residual, statistics, relu)
         ctx.save_for_backward(rows, out if relu else rows[:0], weight, statistics)
         ctx.training, ctx.has_residual = training, residual is not None
         return out

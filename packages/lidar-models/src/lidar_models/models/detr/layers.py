@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from linkconv import RowLinear
+
 
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
@@ -65,7 +67,7 @@ def mlp(widths: Sequence[int], *, out: int | None = None, dropout: float = 0.0) 
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise(widths):
         layers += (
-            nn.Linear(before, after, bias=False),
+            RowLinear(before, after, bias=False),
             nn.BatchNorm1d(after),
             nn.ReLU(inplace=True),
             nn.Dropout(dropout),
@@ -75,4 +77,15 @@ def mlp(widths: Sequence[int], *, out: int | None = None, dropout: float = 0.0) 
 
 class _OnRows(nn.Sequential):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return super().forward(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+        rows = x.flatten(0, -2)
+        for layer in self:
+            rows = _normed(layer, rows) if type(layer) is nn.BatchNorm1d else layer(rows)
+        return rows.unflatten(0, x.shape[:-1])
+
+
+def _normed(norm: Any, rows: Tensor) -> Tensor:
+    """In place for inference. On a CPU, first touching a result this large takes longer than the norm does."""
+    if norm.training or torch.is_grad_enabled() or rows.dtype != torch.float32:
+        return norm(rows)
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return torch.addcmul(norm.bias - norm.running_mean * scale, rows, scale, out=rows)
