@@ -122,10 +122,14 @@ def _lasernet() -> Iterator[Row]:
     yield Row(
         "ATG4D, and its ablations",
         {"vehicle": 85.34, "bike": 61.93, "pedestrian": 80.37},
+        level="boxes",
         note="the data set is private",
     )
     yield Row(
-        "Waymo", {"vehicle": 52.1, "pedestrian": 63.4}, note="a third party's figures; Waymo's boxes are not read"
+        "Waymo",
+        {"vehicle": 52.1, "pedestrian": 63.4},
+        level="boxes",
+        note="a third party's figures; Waymo's boxes are not read",
     )
 
 
