@@ -71,6 +71,7 @@ def _boxes(given: Input) -> Iterator[Case]:
         "OpenCV's rotated NMS": partial(cv2.dnn.NMSBoxesRotated, rectangles[:5000], scores[:5000].tolist(), 0, 0.2)
     }
     yield Case("`nms_rotated`", lambda: rangeview.nms_rotated(crowd[:5000], scores[:5000]), peers)
+    yield Case("`soft_nms_rotated`", lambda: rangeview.soft_nms_rotated(crowd[:5000], scores[:5000]), peers)
     yield Case("`adaptive_nms`", lambda: rangeview.adaptive_nms(crowd[:5000], scores[:5000]), peers)
 
     centres, corners = crowd[:, :2].contiguous(), rangeview.box_corners(crowd)[:, :4, :2].flatten(1)

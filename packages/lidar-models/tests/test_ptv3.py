@@ -143,3 +143,16 @@ def test_the_schedule_equals_torchs_one_cycle(name, rate, share, last):
             )
         theirs.step()
         cycle.step()
+
+
+def test_the_curves_and_their_shuffling_are_settings():
+    def logits(seed=0, training=False, **settings):
+        torch.manual_seed(0)
+        settings = {f"model.{name}": value for name, value in (settings | {"drop_path": 0, "patch_size": 8}).items()}
+        model, points = create_model("ptv3-semantickitti-small", settings=settings), 5 * torch.rand(500, 4)
+        torch.manual_seed(seed)
+        return model.train(training)(points)
+
+    assert not torch.equal(logits(), logits(orders=["hilbert"]))
+    assert not torch.equal(logits(1, True), logits(2, True))
+    assert torch.equal(logits(1, True, shuffle_orders=False), logits(2, True, shuffle_orders=False))

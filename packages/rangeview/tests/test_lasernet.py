@@ -59,7 +59,7 @@ def perfect_output(model, boxes, sigma=1.0):
     return output, owner[owner >= 0].bincount()
 
 
-@pytest.mark.parametrize(("nms", "heading"), [("adaptive-hard", "axis"), ("fixed", "vector")])
+@pytest.mark.parametrize(("nms", "heading"), [("adaptive-hard", "axis"), ("fixed", "vector"), ("soft", "axis")])
 def test_perfect_codes_decode_to_the_labels(nms, heading):
     model = tiny(nms=nms, heading=heading)
     output, counts = perfect_output(model, BOXES)
@@ -231,7 +231,7 @@ def test_bad_input_is_named():
     for call, message in [
         (lambda: tiny(components=(1, 1, 1)), "components"),
         (lambda: LaserNet(2, sizes=[(4, 2, 1)]), "length, width, height"),
-        (lambda: tiny(nms="soft"), "nms must be one of"),
+        (lambda: tiny(nms="gentle"), "nms must be one of"),
         (lambda: tiny(blocks=(1, 1, 1)), "blocks"),
         (lambda: model(points[:, :3]), "at least 4 columns"),
         (lambda: model(points * torch.tensor([1, 1, 1, math.nan])), "intensity"),

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rangeview import adaptive_nms, box_iou_bev, nms_rotated
+from rangeview import adaptive_nms, box_iou_bev, nms_rotated, soft_nms_rotated
 
 scenes = st.tuples(st.integers(0, 30), st.sampled_from([2, 8, 30]), st.sampled_from([0, -10_000]))
 limits = st.none() | st.integers(0, 4)
@@ -32,6 +32,31 @@ def test_fixed_nms_equals_the_greedy_loop(device, shape, threshold, most):
     boxes, scores = boxes.to(device), scores.to(device)
     found = nms_rotated(boxes, scores, iou_threshold=threshold, groups=groups.to(device), max_kept=most)
     assert found.tolist() == capped(keep, groups, most)
+
+
+@given(scenes, st.sampled_from([0, 0.2]), st.sampled_from([0.001, 0.3]), limits)
+def test_soft_nms_equals_the_greedy_loop(device, shape, threshold, floor, most):
+    boxes, groups = scene(*shape)
+    scores = torch.rand(len(boxes)).double()
+    options = {"iou_threshold": threshold, "groups": groups.to(device), "min_score": floor, "max_kept": most}
+    found = soft_nms_rotated(boxes.to(device), scores.to(device), **options)
+
+    iou, waiting, keep = box_iou_bev(boxes, boxes) * (groups[:, None] == groups), list(range(len(boxes))), []
+    while waiting:
+        keep.append(best := max(waiting, key=scores.__getitem__))
+        waiting.remove(best)
+        scores[waiting] *= 1 - iou[best, waiting] * (iou[best, waiting] > threshold)
+    keep = capped([i for i in keep if scores[i] >= floor], groups, most)
+    assert found[0].tolist() == keep
+    assert found[1].tolist() == pytest.approx(scores[keep].tolist())
+
+
+def test_soft_nms_meets_each_rival_once(device):
+    pair = torch.tensor([[0.0, 0, 0, 3, 2, 1, 0], [1.0, 0, 0, 3, 2, 1, 0]])
+    for shift in range(0, 200, 7):  # wherever they fall in the grid
+        boxes = pair + torch.eye(7)[0] * shift
+        scores = soft_nms_rotated(boxes.to(device), torch.tensor([0.9, 0.8], device=device))[1]
+        assert scores.tolist() == pytest.approx([0.9, 0.4])
 
 
 @given(scenes, st.booleans(), st.sampled_from([0, 0.4]), limits)

@@ -13,7 +13,7 @@ from rangeview.lasernet import (
     laplace_kl,
     laplace_nll,
 )
-from rangeview.nms import adaptive_nms, nms_rotated
+from rangeview.nms import adaptive_nms, nms_rotated, soft_nms_rotated
 from rangeview.projection import Projection, laser_ids, project
 from rangeview.sensors import SENSORS, uniform_beams
 
@@ -39,6 +39,7 @@ __all__ = [
     "nms_rotated",
     "points_in_boxes",
     "project",
+    "soft_nms_rotated",
     "uniform_beams",
 ]
 

@@ -1,4 +1,4 @@
-"""The three rules of NMS, for every back end. A box scores weight / (2σ), and an infinite σ marks a dropped one."""
+"""The rules of NMS, for every back end. A box scores weight / (2σ), and an infinite σ marks a dropped one."""
 
 from typing import Any
 
@@ -7,14 +7,16 @@ import numpy as np
 from rangeview._launch import helper
 from rangeview._scalars import select
 
-FIXED, HARD, SOFT = range(3)
+FIXED, DECAY, HARD, SOFT = range(4)
 
 
 @helper
 def sigma_beside(iou: Any, sigma: Any, kept_sigma: Any, limit: Any, rule: int) -> Any:
-    """What a box's σ becomes once a better box is kept. `limit` is the fixed rule's IoU, or else the typical width."""
+    """What a box's σ becomes once a better box is kept. `limit` is an IoU, or the adaptive rules' typical width."""
     if rule == FIXED:
         return select(iou > limit, np.inf, sigma)
+    if rule == DECAY:
+        return select(iou > limit, sigma / (abs(1 - iou) + 1e-12), sigma)
     needed = 2 * limit * iou / (1 + iou) - kept_sigma  # the σ at which the adaptive threshold equals the IoU
     if rule == HARD:
         return select(needed > sigma, np.inf, sigma)

@@ -9,7 +9,7 @@ from torch import Tensor
 from rangeview._checks import check_boxes, check_finite, check_positive, floats, integers
 from rangeview._dispatch import op, precise
 
-_FIXED, _HARD, _SOFT = range(3)  # as `_suppression` numbers them
+_FIXED, _DECAY, _HARD, _SOFT = range(4)  # as `_suppression` numbers them
 
 
 def nms_rotated(
@@ -28,13 +28,41 @@ def nms_rotated(
     >>> nms_rotated(boxes, torch.tensor([0.5, 0.9, 0.7]))
     tensor([1, 2])
     """
+    return _at_threshold(boxes, scores, iou_threshold, groups, _FIXED, -math.inf, max_kept)[0]
+
+
+def soft_nms_rotated(
+    boxes: Tensor,
+    scores: Tensor,
+    *,
+    iou_threshold: float = 0.2,
+    groups: Tensor | None = None,
+    min_score: float = 0.001,
+    max_kept: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Linear soft NMS (Bodla et al., 2017). Returns kept indices and their scores, which cannot be negative.
+
+    Past `iou_threshold`, the weaker box's score is multiplied by 1 − IoU, and it is ranked anew. Boxes that end below
+    `min_score` go. The rest is as in `nms_rotated`.
+
+    >>> boxes = torch.tensor([[0.0, 0, 0, 3, 2, 1, 0], [1.0, 0, 0, 3, 2, 1, 0]])
+    >>> soft_nms_rotated(boxes, torch.tensor([0.9, 0.8]))
+    (tensor([0, 1]), tensor([0.9000, 0.4000]))
+    """
+    keep, sigmas = _at_threshold(boxes, scores, iou_threshold, groups, _DECAY, min_score, max_kept)
+    return keep, scores[keep] / (2 * sigmas[keep]).to(floats("scores", scores, "N").dtype)
+
+
+def _at_threshold(
+    boxes: Tensor, scores: Tensor, iou: float, groups: Tensor | None, rule: int, min_score: float, max_kept: int | None
+) -> tuple[Tensor, Tensor]:
     boxes = floats("boxes", boxes, "N", 7).detach()
     scores, groups = _per_box("scores", scores, boxes), integers("groups", groups, boxes)
-    if not 0 <= iou_threshold <= 1:
-        raise ValueError(f"iou_threshold must be from 0 to 1, not {iou_threshold}")
-    thresholds = torch.full_like(scores, iou_threshold)
-    keep, _ = _suppress(boxes, scores, torch.full_like(scores, 0.5), thresholds, groups, _FIXED, -math.inf)
-    return keep if max_kept is None else keep[first_of_each(groups[keep], max_kept)]
+    if not 0 <= iou <= 1:
+        raise ValueError(f"iou_threshold must be from 0 to 1, not {iou}")
+    halves, thresholds = torch.full_like(scores, 0.5), torch.full_like(scores, iou)
+    keep, sigmas = _suppress(boxes, scores, halves, thresholds, groups, rule, min_score)
+    return keep if max_kept is None else keep[first_of_each(groups[keep], max_kept)], sigmas
 
 
 def adaptive_nms(
@@ -95,14 +123,15 @@ def _suppress(
     backend: Any, boxes: Tensor, weights: Tensor, sigmas: Tensor, limits: Tensor, groups: Tensor, rule: int,
     min_score: float,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    """Kept rows and all final sigmas. `limits` are IoU thresholds under the fixed rule, and else typical widths."""
+    """Kept rows and all final sigmas. `limits` are IoU thresholds, or the adaptive rules' typical widths."""
     check_boxes(boxes)
-    check_finite("scores" if rule == _FIXED else "weights", weights)
-    if rule != _FIXED:
+    name = "weights" if rule in (_HARD, _SOFT) else "scores"
+    check_finite(name, weights)
+    if rule in (_HARD, _SOFT):
         check_positive("sigmas", sigmas)
         check_positive("typical_width", limits)
-        if (weights < 0).any() or math.isnan(min_score):
-            raise ValueError("weights cannot be negative, nor min_score NaN")
+    if rule != _FIXED and ((weights < 0).any() or math.isnan(min_score)):
+        raise ValueError(f"{name} cannot be negative, nor min_score NaN")
     sigmas = sigmas.clone(memory_format=torch.contiguous_format)
     if not len(boxes):
         return groups.clone(), sigmas

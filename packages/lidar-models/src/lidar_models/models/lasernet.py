@@ -86,7 +86,7 @@ class LaserNet(Architecture):
     point_weight: float = Field(default=5.0, ge=0)
     class_threshold: float = Field(default=0.3, gt=0, lt=1)
     mean_shift: bool = True
-    nms: Literal["adaptive-soft", "adaptive-hard", "fixed"] = "adaptive-soft"
+    nms: Literal["adaptive-soft", "adaptive-hard", "soft", "fixed"] = "adaptive-soft"
     iou_threshold: float = Field(default=0.1, ge=0, le=1)
     min_score: float = Field(default=0.01, ge=0, lt=1)
     max_boxes: PositiveInt = 200

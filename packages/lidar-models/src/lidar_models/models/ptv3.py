@@ -1,7 +1,7 @@
 """Point Transformer V3 (Wu et al., CVPR 2024), from serialize-pc's attention and pooling and linkconv's convolution."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from serialize_pc.nn import Level, SerializedAttention, SerializedPooling, Seria
 
 # Pointcept's releases, each standing for those up to the next. Their weights have the same names.
 Generation = Literal["v1.5.1", "v1.5.2", "v1.6"]
+Order = Literal["z", "z-trans", "hilbert", "hilbert-trans"]
 Switches = bool | tuple[bool, ...]
 
 
@@ -93,17 +94,20 @@ class PointTransformerV3(nn.Module):
         down, up = settings.encoder_channels, (*settings.decoder_channels, settings.encoder_channels[-1])
         levels = range(len(down) - 1)
         self.headroom, self.first_channel = int(settings.generation == "v1.6"), 0 if settings.xyz_features else 3
+        self.orders, self.shuffles = settings.orders, settings.shuffle_orders
         self.stem = SubmanifoldConv3d(in_channels - self.first_channel, down[0], 5)
         self.stem_norm = BatchNorm(down[0], eps=1e-3, momentum=0.01)
-        self.pools = nn.ModuleList(SerializedPooling(down[i], down[i + 1], linear=RowLinear) for i in levels)
+        self.pools = nn.ModuleList(
+            SerializedPooling(down[i], down[i + 1], shuffle_orders=self.shuffles, linear=RowLinear) for i in levels
+        )
         self.encoder = nn.ModuleList(settings.stages("encoder"))
         self.unpools = nn.ModuleList(SerializedUnpooling(up[i + 1], down[i], up[i], linear=RowLinear) for i in levels)
         self.decoder = nn.ModuleList(settings.stages("decoder"))
         self.head = nn.Identity() if classes is None else nn.Linear(up[0], classes)
 
     def forward(self, voxels: SparseTensor) -> SparseTensor:
-        level = Level.of(voxels.coords[:, 1:], voxels.coords[:, 0], headroom=self.headroom)
-        geometry = Geometry(level.shuffled() if self.training else level, voxels)
+        level = Level.of(voxels.coords[:, 1:], voxels.coords[:, 0], orders=self.orders, headroom=self.headroom)
+        geometry = Geometry(level.shuffled() if self.training and self.shuffles else level, voxels)
         x = F.gelu(self.stem_norm(self.stem(voxels.with_features(voxels.features[:, self.first_channel :]))).features)
         x, skips = self.encoder[0](x, x, geometry), []
         for pool, stage in zip(self.pools, self.encoder[1:], strict=True):
@@ -135,6 +139,8 @@ class PTv3(Architecture):
     decoder_attention: Switches = True
     decoder_convolution: Switches = True
     patch_size: PositiveInt = 1024
+    orders: tuple[Order, ...] = Field(default=get_args(Order), min_length=1)
+    shuffle_orders: bool = True  # in training
     rpe: bool = False
     mlp_ratio: PositiveInt = 4
     drop_path: float = Field(default=0.3, ge=0, lt=1)

@@ -37,8 +37,8 @@ def _sink(heap: Any, size: int, place: int, scores: Any) -> None:
 
 
 @helper
-def _slot(group: int, x: int, y: int, latest: Any) -> int:
-    return slot_of((group * 1_000_003 + x) * 1_000_033 + y, latest)
+def _slot(group: int, x: int, y: int, latest: Any) -> Any:
+    return np.int64(slot_of((group * 1_000_003 + x) * 1_000_033 + y, latest))
 
 
 @serial
@@ -61,10 +61,12 @@ def _sweep(
         row = heap[0]
         box, sigma = read_box(boxes, row), sigmas[row]
         x, y = box[0] / cell, box[1] / cell
-        for corner in range(4):
-            place = latest[
-                _slot(groups[row], math.floor(x - 0.5) + corner // 2, math.floor(y - 0.5) + corner % 2, latest)
-            ]
+        group, left, near = groups[row], math.floor(x - 0.5), math.floor(y - 0.5)
+        a, b = _slot(group, left, near, latest), _slot(group, left, near + 1, latest)
+        c, d = _slot(group, left + 1, near, latest), _slot(group, left + 1, near + 1, latest)
+        # Cells may share a slot, and no rival may be met twice.
+        for slot in a, -1 if b == a else b, -1 if c in (a, b) else c, -1 if d in (a, b, c) else d:
+            place = latest[slot] if slot >= 0 else -1
             while place >= compared[row] and sigma < np.inf:
                 rival, place = keep[place], earlier[place]
                 if groups[rival] == groups[row]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from rangeview.lasernet.coding import CODE_SIZE, LOG_SIGMA, LOGIT, VOTE_SIZE, to
 from rangeview.lasernet.inputs import input_channels
 from rangeview.lasernet.laplace import corner_errors, laplace_kl, laplace_nll
 from rangeview.lasernet.network import AggregationNetwork
-from rangeview.nms import adaptive_nms, first_of_each, nms_rotated
+from rangeview.nms import adaptive_nms, first_of_each, nms_rotated, soft_nms_rotated
 from rangeview.projection import Projection, laser_ids, project
 from rangeview.sensors import beam_table
 
@@ -24,7 +24,7 @@ TYPICAL_SIGMA = 0.25  # metres: where `balanced` leaves the corner loss as it is
 SMALL_OBJECT_POINTS = 100  # that each object weighs in the focal loss, on top of its own
 STRAY_VOTES = 4  # a cluster of so few has its score halved
 SPARSE_POINTS = 10  # with `balanced`, an object of this many points weighs half
-NMS_RULES = ("adaptive-soft", "adaptive-hard", "fixed")
+NMS_RULES = ("adaptive-soft", "adaptive-hard", "soft", "fixed")
 
 
 class LaserNetOutput(NamedTuple):
@@ -89,7 +89,7 @@ class LaserNet(nn.Module):
         point_weight: float = 5.0,
         class_threshold: float = 0.5,
         mean_shift: bool = True,
-        nms: Literal["adaptive-soft", "adaptive-hard", "fixed"] = "adaptive-soft",
+        nms: Literal["adaptive-soft", "adaptive-hard", "soft", "fixed"] = "adaptive-soft",
         iou_threshold: float = 0.1,
         min_score: float = 0.1,
         max_boxes: int = 200,
@@ -250,7 +250,7 @@ class LaserNet(nn.Module):
             found = found._replace(weights=found.weights * votes / (votes + STRAY_VOTES))
         floor = self.min_score / (1 - self.min_score)
 
-        if self.uncertainty and self.nms != "fixed":
+        if self.uncertainty and self.nms.startswith("adaptive"):
             widths = found.boxes.new_tensor(self.sizes)[found.groups % self.classes, 1]
             keep, sigmas, likelihoods = adaptive_nms(
                 found.boxes, found.sigmas, weights=found.weights, typical_width=widths, groups=found.groups,
@@ -258,9 +258,14 @@ class LaserNet(nn.Module):
             )  # fmt: skip
         else:
             likelihoods = found.weights / (2 * found.sigmas if self.uncertainty else 1)
-            keep = nms_rotated(found.boxes, likelihoods, iou_threshold=self.iou_threshold, groups=found.groups)
-            keep = keep[likelihoods[keep] >= floor]
-            sigmas, likelihoods = found.sigmas[keep] * self.uncertainty, likelihoods[keep]
+            options: dict[str, Any] = {"iou_threshold": self.iou_threshold, "groups": found.groups}
+            if self.nms == "soft":
+                keep, likelihoods = soft_nms_rotated(found.boxes, likelihoods, min_score=floor, **options)
+            else:
+                keep = nms_rotated(found.boxes, likelihoods, **options)
+                keep = keep[likelihoods[keep] >= floor]
+                likelihoods = likelihoods[keep]
+            sigmas = found.sigmas[keep] * self.uncertainty
 
         batch, labels = found.groups[keep] // self.classes, found.groups[keep] % self.classes
         order = batch.argsort(stable=True)
