@@ -9,19 +9,28 @@ import pytest
 import torch
 import typer
 
-from integration.environments import ROOT, SMALL, snippets
+from integration.environments import ROOT, SMALL, Environment, requirements, snippets
 from lidar_models.cli import app
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
+SPCONV = ROOT / "docs/spconv.md"
+RUN_ALONE = {SPCONV, *(ROOT / "packages" / name / "README.md" for name in SMALL)}
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if snippets(page, "python") and page.parent.name not in SMALL],  # those run alone
+    [page for page in PAGES if snippets(page, "python") and page not in RUN_ALONE],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_python_snippets(page, from_wheels, tmp_path):
     from_wheels.run("python", "-c", "\n".join(snippets(page, "python")), cwd=tmp_path)
+
+
+def test_the_spconv_page_needs_only_linkconv_and_spconv(wheels, tmp_path):
+    pytest.importorskip("spconv")
+    environment = Environment(tmp_path / "venv", [*requirements("linkconv"), "spconv"])
+    environment.install(wheels["linkconv"])
+    environment.run("python", "-c", "\n".join(snippets(SPCONV, "python")), cwd=tmp_path)
 
 
 def test_commands_in_the_docs_parse():
@@ -48,7 +57,8 @@ def test_docstring_examples(module):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
