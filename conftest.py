@@ -1,6 +1,7 @@
 """What all the tests share."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,15 @@ def samples():
     if not os.environ.get("LIDAR_SAMPLES"):
         pytest.skip("needs real samples: set LIDAR_SAMPLES to the folder that holds data/ and golden/")
     return Path(os.environ["LIDAR_SAMPLES"]).resolve()
+
+
+@pytest.fixture
+def python_threads(pytestconfig):
+    """A pool that lives until all tests end. A thread that exits holds MKL's locks even after it has been joined, and a
+    process forked just then hangs in its first matrix product."""
+    pool = ThreadPoolExecutor(3)
+    pytestconfig.add_cleanup(pool.shutdown)
+    return pool
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -103,7 +102,7 @@ def test_half_precision_stays_finite_with_16_bit_intensities(model, training, dt
         assert loss_of((model if autocast else model.to(dtype)).train(training), points).isfinite()
 
 
-def test_threads_and_forked_workers_give_the_same(model):
+def test_threads_and_forked_workers_give_the_same(model, python_threads):
     def scores(_=None):
         return model.predict(scan()).scores
 
@@ -112,8 +111,7 @@ def test_threads_and_forked_workers_give_the_same(model):
         torch.set_num_threads(threads)
         results.append(scores())
         assert torch.get_num_threads() == threads
-    with ThreadPoolExecutor(2) as pool:
-        results += pool.map(scores, range(2))
+    results += python_threads.map(scores, range(2))
     if sys.platform == "linux":
         options = {"num_workers": 1, "multiprocessing_context": multiprocessing.get_context("fork"), "timeout": 120}
         results += torch.utils.data.DataLoader([0], collate_fn=scores, **options)

@@ -7,7 +7,6 @@ import shutil
 import sys
 import zlib
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -141,13 +140,12 @@ def test_only_the_rows_up_to_a_frame_are_decoded_and_only_once(copy, monkeypatch
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_threads_and_workers_share_a_reader_that_is_in_use(trees, truths):
+def test_threads_and_workers_share_a_reader_that_is_in_use(trees, truths, python_threads):
     dataset = Waymo(trees[0] / "parquet")
     scans, expected = dataset.scans("trainval"), [truths[f.segment, f.timestamp] for f in dataset.frames("trainval")]
     scans[0].cloud.xyz[:] = 0
-    with ThreadPoolExecutor(3) as pool:
-        loaded = list(DataLoader(scans, batch_size=None, num_workers=2, collate_fn=tuple))
-        loaded += pool.map(scans.__getitem__, range(len(scans)))
+    loaded = list(DataLoader(scans, batch_size=None, num_workers=2, collate_fn=tuple))
+    loaded += python_threads.map(scans.__getitem__, range(len(scans)))
     for (cloud, _), truth in zip(loaded, 2 * expected, strict=True):
         np.testing.assert_allclose(cloud.xyz, truth.xyz, atol=5e-4)
 

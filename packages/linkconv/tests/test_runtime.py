@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -56,9 +55,8 @@ def test_any_thread_count_is_respected(threads):
         torch.set_num_threads(before)
 
 
-def test_python_threads_at_once():
-    with ThreadPoolExecutor(3) as pool:
-        assert all(torch.equal(result, block_result()) for result in pool.map(block_result, range(9)))
+def test_python_threads_at_once(python_threads):
+    assert all(torch.equal(result, block_result()) for result in python_threads.map(block_result, range(9)))
 
 
 def test_without_openmp_a_thread_pool_gives_the_same_bits(monkeypatch):

@@ -4,7 +4,6 @@ import doctest
 import importlib
 import multiprocessing
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -33,10 +32,9 @@ def two_threads():
 
 
 @pytest.mark.usefixtures("two_threads")
-def test_results_do_not_depend_on_threads():
+def test_results_do_not_depend_on_threads(python_threads):
     expected = as_lists()
-    with ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(as_lists, range(2))) == [expected] * 2
+    assert list(python_threads.map(as_lists, range(2))) == [expected] * 2
     torch.set_num_threads(1)
     assert as_lists() == expected
 
