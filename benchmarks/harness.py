@@ -4,6 +4,8 @@ import ctypes
 import os
 import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +18,10 @@ from torch import Tensor
 import linkconv
 
 Work = Callable[[], object]
+COMMAND_LINE = "from lidar_models.cli import main; main()"
+_PRINT_PEAK = (
+    "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
+)
 
 
 @dataclass
@@ -109,6 +115,17 @@ def peak_megabytes(work: Work) -> float:
     before = _resident_peak()
     work()
     return (_resident_peak() - before) / 1e6
+
+
+def process_cost(
+    code: str, arguments: list[str], folder: str, fails: bool = False, **environment: str
+) -> tuple[float, float]:
+    """The milliseconds and peak megabytes of a new Python process. It needs Linux."""
+    start, command = time.perf_counter(), [sys.executable, "-c", _PRINT_PEAK + code, *arguments]
+    done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    if bool(done.returncode) != fails:
+        raise RuntimeError(done.stderr)
+    return 1000 * (time.perf_counter() - start), int(done.stdout.split()[-1]) * 1024 / 1e6
 
 
 def with_backward(forward: Callable[[], Tensor], inputs: list[Tensor]) -> Work:

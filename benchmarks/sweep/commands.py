@@ -1,14 +1,11 @@
 """New processes: each command, and each package's first call. Both stand beside `import torch` alone."""
 
-import os
 import shlex
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.harness import COMMAND_LINE, process_cost
 from benchmarks.sweep.measuring import Result
 
 SCAN = "streets/sequences/08/velodyne/000000.bin"
@@ -36,33 +33,18 @@ FIRST_CALLS = {
     "mmae3d": "mmae3d.group_points(torch.rand(1, 4096, 3))",
     "lasermix": "lasermix.laser_mix(*torch.randn(2, 999, 4))",
 }
-_PEAK = (
-    "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))\n"
-)
 
 
 def results() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
-        bare = min(_process("import torch", [], folder)[0] for _ in range(3))
-        program = "from lidar_models.cli import main; main()"
-        _process(program, ["simulate", "rooms", "--format", "sunrgbd", "--frames", "1"], folder)
+        bare = min(process_cost("import torch", [], folder)[0] for _ in range(3))
+        process_cost(COMMAND_LINE, ["simulate", "rooms", "--format", "sunrgbd", "--frames", "1"], folder)
         for name, arguments in COMMANDS.items():
-            cost = _process(program, [name, *shlex.split(arguments)], folder, fails=name == "import")
+            cost = process_cost(COMMAND_LINE, [name, *shlex.split(arguments)], folder, fails=name == "import")
             yield Result("Commands", f"`{name}`", "64 beams", *cost, "`import torch`", bare, True)
         for package, call in FIRST_CALLS.items():
             for cache in "cold", "warm":
-                cost = _process(
+                cost = process_cost(
                     f"import torch, {package}; {call}", [], folder, NUMBA_CACHE_DIR=str(Path(folder, "cache"))
                 )
                 yield Result("First calls", f"`{package}`", cache, *cost, "`import torch`", bare, True)
-
-
-def _process(
-    code: str, arguments: list[str], folder: str, fails: bool = False, **environment: str
-) -> tuple[float, float]:
-    """Its milliseconds, and its peak megabytes."""
-    start, command = time.perf_counter(), [sys.executable, "-c", _PEAK + code, *arguments]
-    done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
-    if bool(done.returncode) != fails:
-        raise RuntimeError(done.stderr)
-    return 1000 * (time.perf_counter() - start), int(done.stdout.split()[-1]) * 1024 / 1e6

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,11 +40,8 @@ def listing(shop: Workshop, rows: Sequence[Row]) -> str:
         done = (job.run is None or shop.is_done(job.run)) and all(_result_file(shop, row).exists() for row in job.rows)
         after = f", after {', '.join(map(str, _indices(jobs, job.needs)))}" if job.needs else ""
         lines.append(f"{index:4}  {job.run.name if job.run else job.rows[0].label}{after}{', done' * done}")
-        for find in () if job.run is None or done else (shop.folder, shop.checkpoint)[: 1 + job.run.imported]:
-            try:
-                find(job.run.data if find == shop.folder else job.run)
-            except FileNotFoundError as error:
-                wants[str(error).removeprefix("this ")] = None
+        if job.run is not None and not done:
+            wants |= dict.fromkeys(_lacking(shop, job.run))
     return "\n".join([*lines, *(f"It {want}" for want in wants)])
 
 
@@ -75,6 +73,17 @@ def assembled(shop: Workshop, rows: Sequence[Row]) -> str:
         cells = row.label, row.split, level, " / ".join(row.figures), " / ".join(map(str, row.figures.values())), ours
         lines.append(f"| {' | '.join(cells)} | {'; '.join(filter(None, (verdict, row.note)))} |")
     return "\n".join(lines)
+
+
+def _lacking(shop: Workshop, run: Run) -> Iterator[str]:
+    searches = [partial(shop.folder, run.data)]
+    if run.imported:
+        searches.append(partial(shop.checkpoint, run))
+    for search in searches:
+        try:
+            search()
+        except FileNotFoundError as error:
+            yield str(error).removeprefix("this ")
 
 
 def _verdict(shop: Workshop, row: Row, result: dict[str, Any]) -> str:
