@@ -1,6 +1,7 @@
 """Typed settings whose errors name the mistake."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -31,6 +32,11 @@ class Settings(BaseModel):
                 for problem in error.errors()
             ]
             raise ValueError(f"{source}: " + "; ".join(": ".join(filter(None, parts)) for parts in problems)) from None
+
+
+def name_key(name: str) -> str:
+    """The same text for names that differ only in case, in the composition of accents or in surrounding space."""
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold()).strip()
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:

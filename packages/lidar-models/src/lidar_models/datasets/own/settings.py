@@ -13,6 +13,10 @@ def _listed(values: Any) -> Any:
     return [values] if isinstance(values, int | str) else values
 
 
+def _parted(names: Any) -> Any:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+
 def _by_place(classes: Any) -> Any:
     """In a plain list of names, each stands for its place."""
     is_list = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)
@@ -25,6 +29,8 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 class OwnData(Settings):
     label_field: str | None = None
+    columns: Annotated[tuple[str, ...], BeforeValidator(_parted)] = ()  # the columns' names, in files with no header
+    unit: str | None = None  # of the coordinates, in files that state none
     classes: Annotated[dict[str, Values], BeforeValidator(_by_place)] = Field(default_factory=dict)
     ignore: Values | None = None  # the values that mean "not annotated"
     val: Texts = ()  # folders, files or patterns below the data's folder
