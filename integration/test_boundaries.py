@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from runtime import sync
+
 PACKAGES = {path.name: path for path in (Path(__file__).parents[1] / "packages").glob("*/src/*") if path.is_dir()}
 SMALL = sorted(set(PACKAGES) - {"lidar_models"})
 NAMED_TUPLE = {"_asdict", "_fields", "_replace"}  # public, in spite of the underscore
@@ -41,8 +43,9 @@ def test_lidar_models_uses_only_public_names(package):
     assert used <= public
 
 
-def test_the_launcher_is_the_same_everywhere():
-    assert len({(PACKAGES[package] / "_launch.py").read_bytes() for package in SMALL if package != "lasermix"}) == 1
+def test_every_copy_of_the_kernel_runtime_equals_its_source():
+    stale = [str(copy) for source, copy in sync.copies() if copy.read_bytes() != source.read_bytes()]
+    assert not stale, "edit the files in runtime/, then run python runtime/sync.py"
 
 
 def test_lidar_models_reads_no_private_attribute_of_another_package():

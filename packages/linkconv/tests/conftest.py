@@ -16,5 +16,5 @@ def device(request, monkeypatch, tmp_path_factory):
 
         emulate_cuda(monkeypatch, tmp_path_factory.getbasetemp())
     elif request.param == "reference":
-        monkeypatch.setattr(linkconv._dispatch, "_forced", "reference")
+        monkeypatch.setattr(linkconv._backends, "forced", "reference")
     return torch.device("cuda" if request.param == "cuda" else "cpu")

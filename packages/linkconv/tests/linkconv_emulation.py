@@ -15,7 +15,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from integration.numba_cuda_tools import simulate_numba
-from linkconv import _dispatch, _launch
+from linkconv import _backends, _launch
 from linkconv._cuda import conv, launch
 
 HOST_PRELUDE = """
@@ -31,7 +31,7 @@ extern "C" void become_thread(unsigned number) { blockIdx.x = number / 3, thread
 
 
 def emulate_cuda(monkeypatch, folder):
-    monkeypatch.setattr(_dispatch, "_forced", "cuda")
+    monkeypatch.setattr(_backends, "forced", "cuda")
     monkeypatch.setattr(conv, "triton_runs_on", lambda device: True)
     monkeypatch.setattr(_launch, "_start_numba", simulate_numba)
     monkeypatch.setattr(launch, "_start_c", functools.partial(_run_on_host, folder))

@@ -35,7 +35,7 @@ def launches(monkeypatch):
         launcher = _launch if kind == "numba" else _cuda.launch
         monkeypatch.setattr(launcher, f"_start_{kind}", lambda *call, calls=calls: calls.append(call))
     both = SimpleNamespace(**{name: twice(name) for name in _cuda.__all__})
-    monkeypatch.setattr(linkconv._dispatch, "_load", lambda name: both)
+    monkeypatch.setattr(linkconv._backends, "load", lambda *names: both)
     monkeypatch.setattr(_cuda.conv, "triton_runs_on", lambda device: True)
     return recorded
 

@@ -44,7 +44,7 @@ def test_results_and_gradients_repeat_bit_for_bit(device, dtype):
 def test_a_gpu_gets_the_kernels_and_without_the_extra_the_reference(gpu, monkeypatch):
     assert linkconv.backend_name(gpu) == "cuda", 'install "linkconv[cuda]" or "linkconv[cuda13]"'
     expected = network(*inputs(gpu))
-    monkeypatch.setattr(linkconv._dispatch, "_HAS_CUDA_EXTRA", False)
+    monkeypatch.setattr(linkconv._backends, "has_cuda_extra", lambda: False)
     assert linkconv.backend_name(gpu) == "reference"
     for got, wanted in zip(network(*inputs(gpu)), expected, strict=True):
         assert_near(got, wanted)

@@ -91,9 +91,6 @@ def test_bad_input_is_refused(device):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
-    (gradient,) = torch.autograd.grad(link_conv(x, frequencies).features.square().sum(), x.features, create_graph=True)
-    with pytest.raises(NotImplementedError, match="no second derivative"):
-        gradient.sum().backward()
 
 
 GOLDEN_CASES = [f"{kernel}_{size}" for kernel in KERNELS for size in ("r3s7", "r2s3")]

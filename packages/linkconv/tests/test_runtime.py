@@ -16,7 +16,7 @@ from linkconv_oracles import assert_near, random_tensor
 
 AGAINST_REFERENCE = """
 import torch, linkconv
-from linkconv._cpu import simd
+from linkconv import _vectors
 x, _ = linkconv.voxelize(torch.randn(3000, 40), 0.3)
 x.features.requires_grad_()
 network = torch.nn.Sequential(linkconv.LinKBlock(40, kernel="cos_x"), linkconv.ResidualBlock(40, 48))
@@ -26,7 +26,7 @@ def run():
 ours = run()
 with linkconv.use_reference():
     assert all((a - b).norm() < 1e-2 * b.norm() for a, b in zip(ours, run()))
-print(simd.VECTOR_BYTES)
+print(_vectors.VECTOR_BYTES)
 """
 
 
@@ -39,7 +39,8 @@ def block_result(_=None, backward=True):
 
 
 def python(code, **environment):
-    done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
+    command = [sys.executable, "-W", "error:a kernel of", "-c", code]  # falling back would hide a broken kernel
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 

@@ -1,8 +1,6 @@
 """Sparse voxel tensors, sparse convolution and the LinK operator for PyTorch."""
 
-import os
-
-from linkconv._dispatch import backend_name, describe_backend, use_reference
+from linkconv._devices import backend_name, describe_backend, use_reference
 from linkconv.blocks import LinKBlock, LinKStage, ResidualBlock
 from linkconv.conv import sparse_conv3d, sparse_conv_transpose3d, sparse_inverse_conv3d, submanifold_conv3d, upsample
 from linkconv.layers import (
@@ -53,4 +51,4 @@ __all__ = [
     "voxelize_cells",
 ]
 
-_IMPORTED_IN = os.getpid()  # for `_launch` to notice a fork, even one made before it was loaded
+_CUDA_LIBRARIES = ["cupy", "numba_cuda"]  # what the GPU kernels need; `_backends` reads this

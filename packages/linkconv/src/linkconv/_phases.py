@@ -19,7 +19,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import precise_dtype
+from linkconv._devices import precise_dtype
+from linkconv._dispatch import is_transformed
 
 
 class Phases(NamedTuple):
@@ -34,7 +35,8 @@ class Phases(NamedTuple):
 
 
 def phase_tables(frequencies: Tensor, size: int, reach: int, kernel: str, dtype: torch.dtype) -> Phases:
-    offsets = _offsets(size, reach, frequencies.device)
+    # A tensor made under a transform belongs to it, and must not be kept.
+    offsets = (_offsets.__wrapped__ if is_transformed() else _offsets)(size, reach, frequencies.device)
     angles = (offsets[:, None] * frequencies.to(offsets.dtype)).sum(2)  # a matmul would be subject to autocast and TF32
     if kernel == "sin":
         angles[3 * size :] -= math.pi / 2
@@ -43,6 +45,7 @@ def phase_tables(frequencies: Tensor, size: int, reach: int, kernel: str, dtype:
 
 
 @functools.lru_cache(maxsize=64)
+@torch.inference_mode(False)  # training may use the result later
 def _offsets(size: int, reach: int, device: torch.device) -> Tensor:
     cells = torch.arange(size, device="cpu")[:, None]
     hops = (torch.arange(reach, device="cpu") - (reach - 1) // 2) * size

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import accumulator_dtype, constant, precise_dtype
+from linkconv._devices import accumulator_dtype, constant, precise_dtype
 from linkconv._grid import Blocks
 from linkconv._keys import FURTHEST, NOT_FINITE, KeyLayout
 from linkconv._phases import Phases
@@ -40,8 +40,26 @@ def take_rows(rows: Tensor, index: Tensor) -> Tensor:
 
 
 def merge_rows(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
-    """Unlike index_add, embedding_bag sums in a fixed order on every device."""
-    return torch.nn.functional.embedding_bag(order, rows, starts[:-1], mode=reduce)
+    """The "mean" or "max" of each group's rows. Of equal maxima, the first takes the gradient."""
+    if reduce == "mean":
+        return _sum_groups(rows, order, starts) / starts.diff()[:, None]
+    values, groups = rows.detach()[order], _groups(order, starts)[:, None].expand(-1, rows.shape[1])
+    shape = starts.shape[0] - 1, rows.shape[1]
+    maxima = values.new_zeros(shape).scatter_reduce(0, groups, values, "amax", include_self=False)
+    candidates = torch.where((values == maxima.gather(0, groups)) | values.isnan(), order[:, None], rows.shape[0])
+    winners = candidates.new_zeros(shape).scatter_reduce(0, groups, candidates, "amin", include_self=False)
+    return rows.gather(0, winners)
+
+
+def _groups(order: Tensor, starts: Tensor) -> Tensor:
+    """The group of each place in `order`."""
+    return torch.repeat_interleave(starts.diff(), output_size=order.shape[0])
+
+
+def _sum_groups(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    """Unlike `index_add`, this sums in a fixed order on a GPU. Unlike `embedding_bag`, it has every derivative."""
+    sums, groups, values = rows.new_zeros(starts.shape[0] - 1, rows.shape[1]), _groups(order, starts), rows[order]
+    return sums.index_put((groups,), values, accumulate=True) if rows.is_cuda else sums.index_add(0, groups, values)
 
 
 # Maps
@@ -124,12 +142,13 @@ def _pairs(table: Tensor) -> list[tuple[Tensor, Tensor]]:
     """For each tap, the input rows and the output rows that read them."""
     present = table >= 0
     taps, outputs = present.nonzero().unbind(1)
-    counts = present.sum(1).tolist()
+    counts = [int(count) for count in present.sum(1).cpu()]  # torch 2.5 has no `tolist` under torch.func
     return list(zip(table[taps, outputs].long().split(counts), outputs.split(counts), strict=True))
 
 
 def convolve(features: Tensor, weight: Tensor, table: Tensor, mirrored: bool) -> Tensor:
-    out = features.new_zeros(table.shape[1], weight.shape[2], dtype=accumulator_dtype(features.dtype))
+    nothing = features[:0] @ weight[0]  # under vmap, the sums must be batched if either factor is
+    out = nothing.new_zeros(table.shape[1], weight.shape[2], dtype=accumulator_dtype(features.dtype))
     for matrix, (inputs, outputs) in zip(weight.flip(0) if mirrored else weight, _pairs(table), strict=True):
         out.index_add_(0, outputs, (features.index_select(0, inputs) @ matrix).to(out.dtype))
     return out.to(features.dtype)
@@ -140,13 +159,18 @@ def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
     return torch.stack(products).to(features.dtype)
 
 
-# LinK, in the terms of `_phases`. (The lazy `conj` is ignored inside an op that a compiled graph calls.)
+# LinK, in the terms of `_phases`
+
+
+def _conjugate(values: Tensor) -> Tensor:
+    """The lazy `conj` is ignored inside an op that a compiled graph calls, and `conj_physical` has no vmap rule."""
+    return torch.complex(values.real, -values.imag)
 
 
 def _voxel_phases(coords: Tensor, blocks: Blocks, phases: Phases) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each voxel's block, its cell within it, and its e(i); then the hops."""
     block = torch.empty_like(blocks.order)
-    block[blocks.order] = torch.repeat_interleave(blocks.starts.diff(), output_size=len(coords))
+    block[blocks.order] = _groups(blocks.order, blocks.starts)
     local = coords[:, 1:] % phases.size
     turns = torch.complex(phases.cos, phases.sin)
     x, y, z = (turns[axis * phases.size + local[:, axis]] for axis in range(3))
@@ -160,14 +184,14 @@ def _theta(coords: Tensor, phases: Phases) -> Tensor:
 def _pool(values: Tensor, blocks: Blocks) -> Tensor:
     if values.is_complex():
         return torch.complex(_pool(values.real, blocks), _pool(values.imag, blocks))
-    return torch.nn.functional.embedding_bag(blocks.order, values.contiguous(), blocks.starts[:-1], mode="sum")
+    return _sum_groups(values, blocks.order, blocks.starts)
 
 
 def _gather(values: Tensor, table: Tensor, hops: Tensor | None = None) -> Tensor:
     padded = torch.cat([values, torch.zeros_like(values[:1])])  # row -1 is the zeros
     total = torch.zeros_like(values)
     for tap, rows in enumerate(table):
-        total += padded[rows] if hops is None else padded[rows] * hops[tap]
+        total = total + (padded[rows] if hops is None else padded[rows] * hops[tap])
     return total
 
 
@@ -176,7 +200,7 @@ def link(features: Tensor, coords: Tensor, blocks: Blocks, phases: Phases) -> tu
     block, _, turn, hops = _voxel_phases(coords, blocks, phases)
     shares = 1 / _gather(blocks.starts.diff(), table).to(f.dtype)
     sums = _pool(f * turn, blocks)
-    out = ((_gather(sums, table, hops) * shares[:, None])[block] * turn.conj_physical()).real
+    out = ((_gather(sums, table, hops) * shares[:, None])[block] * _conjugate(turn)).real
     planes = [sums.real, sums.imag]
     if phases.linear:
         moments = f * _theta(coords, phases)
@@ -193,14 +217,14 @@ def link_backward(
     block, local, turn, hops = _voxel_phases(coords, blocks, phases)
     sums, shared = torch.complex(sums[:, 0], sums[:, 1]), g * shares[block, None]
     grad_sums = _pool(shared * turn, blocks)
-    returned = _gather(grad_sums, reverse, hops.conj_physical())[block] * turn.conj_physical()
+    returned = _gather(grad_sums, reverse, _conjugate(hops))[block] * _conjugate(turn)
     grad_features = returned.real
 
     # A frequency acts through each voxel's cell within its block, as source and as target, and through each hop.
-    grad_angle = f * returned.imag + shared * (_gather(sums, table, hops)[block] * turn.conj_physical()).imag
+    grad_angle = f * returned.imag + shared * (_gather(sums, table, hops)[block] * _conjugate(turn)).imag
     grad_frequencies = (grad_angle[:, :, None] * local[:, None]).sum(0)
     for rows, hop, offset in zip(table, hops, phases.offsets[3 * phases.size :], strict=True):
-        grad_hop = (sums[rows] * hop * grad_sums.conj_physical()).imag * (rows >= 0)[:, None]
+        grad_hop = (sums[rows] * hop * _conjugate(grad_sums)).imag * (rows >= 0)[:, None]
         grad_frequencies -= grad_hop.sum(0)[:, None] * offset
     if phases.linear:
         grad_moments = _gather(_pool(shared, blocks), reverse)[block] - g

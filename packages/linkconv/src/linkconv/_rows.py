@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import op
+from linkconv import _reference
+from linkconv._dispatch import differentiable, op
 
 
 @op("(Tensor rows, Tensor index) -> Tensor", lambda rows, index: rows.new_empty(index.shape[0], rows.shape[1]))
@@ -25,4 +26,4 @@ def _take_rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
     return torch.ops.aten.embedding_dense_backward(grad, ctx.saved_tensors[0] + 1, ctx.rows + 1, -1, False)[1:], None
 
 
-torch.library.register_autograd(take_rows, _take_rows_backward, setup_context=_save_index)
+differentiable(take_rows, plain=_reference.take_rows, backward=_take_rows_backward, setup_context=_save_index)

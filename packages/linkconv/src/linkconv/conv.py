@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import check_same_device, op
+from linkconv import _reference
+from linkconv._devices import check_same_device
+from linkconv._dispatch import differentiable, is_transformed, op
 from linkconv._grid import Map
 from linkconv._rows import take_rows
 from linkconv._window import Size, Window, triple
@@ -116,7 +118,12 @@ def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours:
         dtype = torch.get_autocast_dtype(weight.device.type)
     features, weight = features.to(dtype), weight.flatten(0, 2).to(dtype)
     out = features @ weight[0] if neighbours is None else convolve(features, weight, *neighbours, False)
-    return out if bias is None else out.add_(bias.to(dtype))
+    return out if bias is None else _add_bias(out, bias.to(dtype))
+
+
+def _add_bias(out: Tensor, bias: Tensor) -> Tensor:
+    """In place, except under `vmap`, where the bias may be batched and the rows not."""
+    return out + bias if is_transformed() else out.add_(bias)
 
 
 @op(
@@ -143,6 +150,14 @@ def correlate(backend: ModuleType, features: Tensor, grad: Tensor, table: Tensor
     return backend.correlate(features, grad, table)
 
 
+def _plain_convolve(features: Tensor, weight: Tensor, table: Tensor, reverse: Tensor | None, mirrored: bool) -> Tensor:
+    return _reference.convolve(features, weight, table, mirrored)
+
+
+def _plain_correlate(features: Tensor, grad: Tensor, table: Tensor, reverse: Tensor | None) -> Tensor:
+    return _reference.correlate(features, grad, table)
+
+
 def _convolve_back(grad: Tensor, weight: Tensor, table: Tensor, reverse: Tensor | None, mirrored: bool) -> Tensor:
     if reverse is None:
         return convolve(grad, weight.mT, table, None, not mirrored)
@@ -162,14 +177,14 @@ def _convolve_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.needs_input_grad[1]:
         grad_weight = correlate(features, grad, table, reverse)
         grad_weight = grad_weight.flip(0) if mirrored else grad_weight
-    return grad_features, grad_weight, None, None, None
+    return grad_features, grad_weight
 
 
 def _correlate_backward(ctx: Any, weight: Tensor) -> tuple[Tensor | None, ...]:
     features, grad, table, reverse = ctx.saved_tensors
     grad_features = _convolve_back(grad, weight, table, reverse, False)
-    return grad_features, convolve(features, weight, table, reverse, False), None, None
+    return grad_features, convolve(features, weight, table, reverse, False)
 
 
-torch.library.register_autograd(convolve, _convolve_backward, setup_context=_save_inputs)
-torch.library.register_autograd(correlate, _correlate_backward, setup_context=_save_inputs)
+differentiable(convolve, plain=_plain_convolve, backward=_convolve_backward, setup_context=_save_inputs)
+differentiable(correlate, plain=_plain_correlate, backward=_correlate_backward, setup_context=_save_inputs)

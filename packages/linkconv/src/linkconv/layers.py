@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from linkconv._dispatch import backend_name
+from linkconv._devices import backend_name
 from linkconv._window import Size, Window
 from linkconv.conv import linear, sparse_conv3d, sparse_conv_transpose3d, sparse_inverse_conv3d, submanifold_conv3d
 from linkconv.tensor import SparseTensor, check_same_cells

@@ -6,7 +6,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import accumulator_dtype, check_same_device, op
+from linkconv import _reference
+from linkconv._devices import accumulator_dtype, check_same_device
+from linkconv._dispatch import differentiable, op, plain_gradients
 from linkconv._grid import Blocks, Map
 from linkconv._phases import phase_tables
 from linkconv._window import Window
@@ -100,14 +102,17 @@ def _save(ctx: Any, inputs: tuple, output: tuple[Tensor, Tensor, Tensor]) -> Non
     ctx.set_materialize_grads(False)
 
 
+def _plain_link(*inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return _reference.link(*_backend_inputs(*inputs))
+
+
 def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    gradients = (None, None) if grad is None else link_backward(grad, *ctx.saved_tensors, *ctx.options)
-    return *gradients, *[None] * 9
+    if grad is None:
+        return ()
+    saved = ctx.saved_tensors
+    if torch.is_grad_enabled():  # a second derivative may follow
+        return plain_gradients(lambda *inputs: _plain_link(*inputs, *saved[4:], *ctx.options)[0], saved[2:4], grad)
+    return link_backward(grad, *saved, *ctx.options)
 
 
-def _refuse_second_derivative(ctx: Any, *_: Tensor) -> None:
-    raise NotImplementedError("link_conv has no second derivative")
-
-
-torch.library.register_autograd(link, _backward, setup_context=_save)
-torch.library.register_autograd(link_backward, _refuse_second_derivative)
+differentiable(link, plain=_plain_link, backward=_backward, setup_context=_save)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from linkconv._dispatch import check_same_device
+from linkconv._devices import check_same_device
 from linkconv._grid import Grid
 from linkconv._window import Triple, Window, triple
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from linkconv import _reference
-from linkconv._dispatch import accumulator_dtype, check_same_device, constant, op
+from linkconv._devices import accumulator_dtype, check_same_device, constant
+from linkconv._dispatch import differentiable, op
 from linkconv._grid import Grid
 from linkconv._keys import NOT_FINITE
 from linkconv._maps import group_cells, measure_cells
@@ -97,8 +98,7 @@ def voxelize_cells(
 def _merge(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -> Tensor:
     if reduce == "first":
         return take_rows(features, order.index_select(0, starts[:-1]))
-    merge = _reference.merge_rows if features.requires_grad and torch.is_grad_enabled() else merge_rows
-    merged = merge(features.to(accumulator_dtype(features.dtype)), order, starts, reduce)
+    merged = merge_rows(features.to(accumulator_dtype(features.dtype)), order, starts, reduce)
     return merged.to(features.dtype) if features.is_floating_point() else merged
 
 
@@ -133,5 +133,8 @@ def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) 
     lambda rows, order, starts, _: rows.new_empty(starts.shape[0] - 1, rows.shape[1]),
 )
 def merge_rows(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
-    """The "mean" or "max" of each group's rows, where no gradient is needed."""
+    """The "mean" or "max" of each group's rows."""
     return backend.merge_rows(rows, order, starts, reduce)
+
+
+differentiable(merge_rows, plain=_reference.merge_rows)

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from linkconv._cpu.matmul import PANEL_VECTORS, multiply_rows
 from linkconv._cpu.memory import empty
-from linkconv._cpu.simd import VECTOR_BYTES, clear, lanes, load, narrow, store, whole_vectors, widen
-from linkconv._dispatch import accumulator_dtype
+from linkconv._cpu.simd import clear, narrow, whole_vectors, widen
+from linkconv._devices import accumulator_dtype
 from linkconv._launch import helper, take_next, thread_count, threaded
+from linkconv._vectors import VECTOR_BYTES, lanes, load, store
 
 TILE_ROWS = 512
 BATCH_PAIRS = 128  # the pairs that `correlate` copies side by side for one product

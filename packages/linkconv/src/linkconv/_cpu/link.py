@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from linkconv._cpu.memory import empty
-from linkconv._cpu.simd import add_to, clear, flush, lanes, load, narrow, prefetch, splat, store, widen
+from linkconv._cpu.simd import clear, flush, narrow, widen
 from linkconv._grid import Blocks
 from linkconv._launch import helper, share, thread_count, threaded
 from linkconv._phases import Phases
+from linkconv._vectors import add_to, lanes, load, prefetch, splat, store
 
 FLUSH_BLOCKS = 128
 WINDOW_ROWS = 16  # six are used; the rest keep two threads' scratch apart

@@ -6,8 +6,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from linkconv._cpu.simd import REGISTERS, Vector, emit_pointer, emit_splat, lanes
 from linkconv._launch import helper
+from linkconv._vectors import REGISTERS, Vector, emit_pointer, emit_splat, lanes
 
 # The inner loop keeps ROWS × PANEL_VECTORS sums in registers, beside one row of the right-hand panel.
 ROWS = 6

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from linkconv._cpu.memory import empty
-from linkconv._cpu.simd import add_to, flush, lanes, load, store, where_positive
+from linkconv._cpu.simd import flush, where_positive
 from linkconv._launch import share, thread_count, threaded
+from linkconv._vectors import add_to, lanes, load, store
 
 FLUSH_ROWS = 256
 

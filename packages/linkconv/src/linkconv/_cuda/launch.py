@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from linkconv._launch import CUDA_THREADS, contiguous
+from linkconv._launch import CUDA_THREADS, contiguous, start_on_gpu
 
 TRITON_TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: "*bf16", torch.int32: "*i32"}
 
@@ -20,13 +20,13 @@ TRITON_TYPES = {torch.float32: "*fp32", torch.float16: "*fp16", torch.bfloat16: 
 def run_c(source: str, name: str, items: int, *arguments: Tensor | int | None) -> None:
     """Run a CUDA C kernel that strides over `items`. It sees pointers, null for None, and `long long` numbers."""
     if items:
-        _start_c(source, name, -(-items // CUDA_THREADS), contiguous(arguments))
+        start_on_gpu(_start_c, source, name, -(-items // CUDA_THREADS), contiguous(arguments))
 
 
 def run_triton(function: Any, grid: tuple[int, int, int], *arguments: Tensor | int, **constants: int | str) -> None:
     """Run a Triton kernel whose parameters are `arguments`, with 64-bit numbers, and then `constants`."""
     if all(grid):
-        _start_triton(function, grid, contiguous(arguments), constants)
+        start_on_gpu(_start_triton, function, grid, contiguous(arguments), constants)
 
 
 def _start_c(source: str, name: str, blocks: int, arguments: list) -> None:
