@@ -16,7 +16,6 @@ from pypcd4 import Encoding, PointCloud
 
 from lidar_models import load_model, read_cloud
 from lidar_models.files.clouds import find_clouds, write_labelled
-from lidar_models.files.clouds.decimals import read_decimals
 from lidar_models.files.detections import read_boxes
 from lidar_models_fixtures import first_scan, write_las
 
@@ -185,21 +184,6 @@ def test_text_as_spreadsheets_save_it(tmp_path, separator, header, order, title,
     assert list(read_cloud(copy).fields.values())[-1].tolist() == LABELS.tolist()
     old, new = ((tmp_path / name).read_bytes().splitlines() for name in ("a.csv", "copy.csv"))
     assert all(after.startswith(before.rstrip()) for before, after in zip(old, new, strict=True))
-
-
-@given(
-    cells=st.lists(st.from_regex(r"-?[0-9]{1,9}(\.[0-9]{0,9})?", fullmatch=True), min_size=6, max_size=6),
-    separator=st.sampled_from([" ", ";", "\t"]),
-    fault=st.sampled_from(["", "", "", "1e3", "-", ".", "1.2.3", "1-2", "x", " 7", ";7", ";;", "\n7"]),
-    place=st.integers(0, 5),
-)
-def test_the_quick_reader_equals_numpy_or_declines(cells, separator, fault, place):
-    cells[place] += fault
-    text = f"{separator.join(cells[:3])}\r\n\r\n {separator.join(cells[3:])}"
-    table = read_decimals(np.frombuffer(text.encode(), np.uint8), 3, separator, ".", None)
-    if table is not None:
-        assert table.tobytes() == np.loadtxt(text.splitlines(), delimiter=separator.strip(" ") or None).tobytes()
-    assert table is not None or fault or max(map(len, cells)) > 15
 
 
 @pytest.mark.parametrize("last", ["7", "1e1"])

@@ -20,7 +20,7 @@ def naming(path: Path, *errors: type[Exception]) -> Iterator[None]:
     except KeyError as error:
         raise ValueError(f"{path}: {error} is missing") from None
     except caught as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{path}: {' '.join(str(error).splitlines())}") from None
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lidar_models.datasets.tiles import Tile
+from lidar_models.files.clouds.columns import array_cloud
 from lidar_models.predictors.config import ModelConfig
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.progress import track
@@ -47,7 +48,7 @@ class Model(nn.Module):
         self, cloud: Cloud | Any, *, tta: bool = False, intensity_scale: float | None = None,
         past: Sequence[Cloud] | None = None,
     ) -> Any:  # fmt: skip
-        """A segmenter's `Segmentation` or a detector's `Boxes`, for a `Cloud` or an array that `Cloud.from_rows` takes.
+        """A segmenter's `Segmentation` or a detector's `Boxes`, for a `Cloud` or a plain or structured array.
 
         A survey is seen in tiles. It runs in evaluation mode, and leaves the model's mode as it was.
 
@@ -62,6 +63,7 @@ class Model(nn.Module):
             )
         present, *earlier = (as_cloud(frame, intensity_scale) for frame in (cloud, *(past or ())))
         earlier = earlier[: self.config.past_frames]
+        present = self.config.inputs_of(present)
         with evaluating(self):
             if earlier or (tiles := self.config.tiles(present)) is None:
                 return self.result(present, earlier, tta)
@@ -79,7 +81,7 @@ class Model(nn.Module):
 
 def as_cloud(cloud: Cloud | Any, intensity_scale: float | None) -> Cloud:
     if not isinstance(cloud, Cloud):
-        cloud = Cloud.from_rows(cloud.detach().cpu().double() if isinstance(cloud, Tensor) else cloud)
+        cloud = array_cloud(cloud.detach().cpu().double() if isinstance(cloud, Tensor) else cloud)
     if intensity_scale is not None and not 0 < intensity_scale < np.inf:
         raise ValueError(f"the intensity scale must be a positive number, but is {intensity_scale}")
     return cloud if intensity_scale is None else replace(cloud, intensity_scale=intensity_scale)

@@ -101,16 +101,22 @@ class ModelSettings(Settings):
             )
         return torch.from_numpy(np.stack(values, axis=1, dtype=np.float32)), rows
 
+    def inputs_of(self, cloud: Cloud) -> Cloud:
+        """The cloud with only the intensity, colours and normals that the model takes, which it must have."""
+        for group, name in (INTENSITY, "intensity"), (COLORS, "colors"), (NORMALS, "normals"):
+            column = getattr(cloud, name)
+            if group[0] not in self.input_channels:
+                cloud = cloud if column is None else replace(cloud, **{name: None})  # type: ignore[arg-type]
+            elif group is not NORMALS and (column is None or _is_blank(column, cloud)):
+                raise ValueError(
+                    f"the model needs {', '.join(self.input_channels)}, but the cloud has no {name}, or only NaN; "
+                    "name unnamed columns with --columns, or train or fine-tune one on such files"
+                )
+        return cloud
+
     def _real_columns(self, cloud: Cloud, present: Cloud | None) -> tuple[list[np.ndarray], np.ndarray]:
         """One array for each input channel, in the frame of `present` if that is given; and the rows kept."""
-        for group, name in (INTENSITY, "intensity"), (COLORS, "colors"), (NORMALS, "normals"):
-            if group[0] not in self.input_channels:
-                cloud = replace(cloud, **{name: None})  # type: ignore[arg-type]
-            elif getattr(cloud, name) is None and group is not NORMALS:
-                raise ValueError(
-                    f"the model needs {', '.join(self.input_channels)}, but the cloud has no {name}; "
-                    "train or fine-tune one on such files"
-                )
+        cloud = self.inputs_of(cloud)
         rows = np.flatnonzero(cloud.returns(from_sensor=self.recentre == "no"))
         rings = None
         if RING[0] in self.input_channels:
@@ -145,6 +151,13 @@ class ModelSettings(Settings):
         return np.clip(intensity / scale, -INTENSITY_HEADROOM, INTENSITY_HEADROOM) * self.intensity_scale
 
 
+def _is_blank(column: np.ndarray, cloud: Cloud) -> bool:
+    """Whether a cloud has points, but none of them has a value in this column."""
+    if np.isfinite(column[:1]).any() or np.isfinite(column).any():
+        return False
+    return bool(replace(cloud, intensity=None).returns().any())
+
+
 def _age(cloud: Cloud, present: Cloud) -> float:
     if cloud.time is None or present.time is None:
         raise ValueError("the model takes each point's age, so the cloud and its past frames need a `time`")
@@ -154,7 +167,10 @@ def _age(cloud: Cloud, present: Cloud) -> float:
 def _unit_colors(colors: np.ndarray) -> np.ndarray:
     low, high = colors.min(initial=0), colors.max(initial=0)
     if not 0 <= low <= high <= 255:
-        raise ValueError(f"colours must run from 0 to 255, or as floats from 0 to 1, but run from {low:g} to {high:g}")
+        raise ValueError(
+            f"colours must run from 0 to 255, or as floats from 0 to 1, but run from {low:g} to {high:g}; "
+            "check the file's columns, or name them with --columns"
+        )
     return colors if colors.dtype.kind == "f" and high <= 1 else colors / np.float32(255)
 
 

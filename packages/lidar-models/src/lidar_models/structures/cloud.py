@@ -37,15 +37,18 @@ class Cloud:
 
     @staticmethod
     def from_rows(rows: Any, intensity_scale: float | None = None) -> "Cloud":
-        """From an array of x, y, z and then either intensity, or red, green, blue and perhaps normals.
+        """From rows of x, y, z and intensity; or of x, y, z, red, green, blue and perhaps normals, in 6 or 9 columns.
 
-        The further columns stand in both roles, and a model takes the ones it needs.
+        Of those, a model that takes an intensity is given the fourth.
         """
         rows = np.asarray(rows)
         if rows.ndim != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "fiu":
             raise ValueError(f"expected rows of x, y, z and intensity, but got {rows.dtype} of shape {rows.shape}")
         intensity = rows[:, 3] if rows.shape[1] > 3 else None
-        colors, normals = rows[:, 3:6] if rows.shape[1] >= 6 else None, rows[:, 6:9] if rows.shape[1] >= 9 else None
+        colors, normals = (
+            rows[:, 3:6] if rows.shape[1] in (6, 9) else None,
+            rows[:, 6:9] if rows.shape[1] == 9 else None,
+        )
         fields = {f"column{number}": column for number, column in enumerate(rows.T, 1)}
         return Cloud(rows[:, :3], intensity, intensity_scale, colors, normals, fields=fields)
 

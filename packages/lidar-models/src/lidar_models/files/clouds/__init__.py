@@ -1,52 +1,90 @@
-"""Point cloud files: reading them, and writing copies with a label for each point."""
+"""Point cloud files: finding them, reading them, and writing copies with a label for each point."""
 
-from collections.abc import Callable
+import csv
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from lidar_models.files.clouds import arrays, las, pcd, ply, text
+from lidar_models.files.clouds import arrays, las, packed, pcd, ply, text
+from lidar_models.files.clouds.columns import Hints, role_of
+from lidar_models.files.clouds.fields import as_type, metres_per
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder
 from lidar_models.files.errors import naming
 from lidar_models.files.finding import find_files
 from lidar_models.structures.cloud import Cloud
 
+Columns = str | Sequence[str] | None
+
 
 class Format(NamedTuple):
-    read: Callable[[Path], Cloud]
+    read: Callable[[Path, Hints], Cloud]
     # Copies a source file to a target with a field of these values, which replaces any field of that name.
-    write: Callable[[Path, Path, str, np.ndarray], None] | None = None
+    write: Callable[[Path, Path, str, np.ndarray, Hints], None] | None = None
+
+
+class Listing(NamedTuple):
+    clouds: list[Path]
+    passed_over: list[Path]  # files that look like data, but are not read
 
 
 _TEXT = Format(text.read, text.write)
 FORMATS = {
-    ".bin": Format(arrays.read_bin),
+    ".bin": Format(packed.read),
     ".npy": Format(arrays.read_npy, arrays.write_npy),
     ".npz": Format(arrays.read_npz),
     ".pcd": Format(pcd.read, pcd.write),
     ".ply": Format(ply.read, ply.write),
     ".las": Format(las.read, las.write),
     ".laz": Format(las.read, las.write),
-    ".xyz": _TEXT,
-    ".csv": _TEXT,
-    ".tsv": _TEXT,
-    ".txt": _TEXT,
+    **dict.fromkeys([".xyz", ".csv", ".tsv", ".txt", ".pts", ".asc"], _TEXT),
 }
+_UNREADABLE = ".e57", ".ptx", ".ptg", ".rcp", ".rcs", ".fls", ".zfs", ".rxp", ".rdbx", ".lvx", ".lvx2", ".pcap", ".osf"
+_UNREADABLE += ".zlas", ".xyzi", ".xyzn", ".xyzrgb", ".obj", ".vtk", ".drc", ".h5", ".pth", ".bag", ".mcap", ".db3"  # type: ignore[assignment]
+_TABLES = ".csv", ".tsv", ".txt"
 _LABEL_FOLDERS = ("labels", "imagesets")
 _VOTENET_LABELS = ("_bbox.npy", "_votes.npz", "_sem_label.npy", "_ins_label.npy")  # they lie beside its clouds
+_DAMAGE = EOFError, OverflowError, csv.Error, struct.error
 
 
-def read_cloud(path: str | PathLike) -> Cloud:
-    """Read a file of one of the `FORMATS`, or Pointcept's scene folder."""
-    path = Path(path)
-    if is_scene_folder(path):
-        return read_scene_folder(path)
-    if path.suffix.lower() not in FORMATS:
+def read_cloud(
+    path: str | PathLike, *, columns: Columns = None, label_field: str | None = None, unit: str | None = None
+) -> Cloud:
+    """Read a point cloud file, or a scene folder that Pointcept prepared.
+
+    Args:
+        path: a file of one of the `FORMATS`.
+        columns: the names of a headerless file's columns, such as "x,y,z,intensity,time". `_` skips one, and
+            "float64:x,y,z" gives a `.bin` file's type from that column on. A file that names its fields ignores it.
+        label_field: the field with the labels, if the file has it. It is then no intensity, colour or normal.
+        unit: that of the coordinates ("m", "cm", "mm", "ft" or "usft"), for a file that does not state its own.
+
+    Returns:
+        Every row, in metres. A file that cannot be read raises a ValueError that names it and the cause.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.float32([[1, 2, 3, 0.5, 0.1]]).tofile(f"{folder}/scan.bin")
+        ...     read_cloud(f"{folder}/scan.bin", columns="x,y,z,intensity,time").xyz.tolist()
+        [[1.0, 2.0, 3.0]]
+    """
+    path = path if isinstance(path, Path) else Path(path)
+    suffix, metres = path.suffix.lower(), 1 if unit is None else metres_per(unit)
+    if (suffix not in FORMATS or path.is_dir()) and is_scene_folder(path):
+        cloud = read_scene_folder(path)
+    elif suffix not in FORMATS:
         raise ValueError(f"{path}: not a point cloud format that can be read; those are {', '.join(FORMATS)}")
-    with naming(path, EOFError, OverflowError):
-        return FORMATS[path.suffix.lower()].read(path)
+    else:
+        with naming(path, *_DAMAGE):
+            cloud = FORMATS[suffix].read(path, Hints(columns or None, label_field, unit))
+        if suffix != ".npz":
+            return cloud
+    return cloud if metres == 1 else replace(cloud, xyz=cloud.xyz.astype(np.float64) * metres)
 
 
 def holds_labels(path: Path) -> bool:
@@ -54,11 +92,44 @@ def holds_labels(path: Path) -> bool:
     return path.suffix.lower() in FORMATS and FORMATS[path.suffix.lower()].write is not None
 
 
-def write_labelled(source: Path, target: Path, field: str, values: np.ndarray) -> None:
+def check_field(source: Path, field: str, values: np.ndarray, *, columns: Columns = None) -> None:
+    """Raise if a copy of `source` could not hold these ids in `field`, so that no inference is wasted.
+
+    Args:
+        source: a file that `holds_labels`.
+        field: as the file spells it, or a new name.
+        values: every id that may be written, with the one for rows that are no return.
+        columns: as for `read_cloud`.
+    """
+    write, values = FORMATS[source.suffix.lower()].write, np.asarray(values)
+    is_new = field.startswith("prediction")  # ours always fit, and a survey is slow to read
+    cloud = None if is_new or write is las.write else read_cloud(source, columns=columns)
+    with naming(source, *_DAMAGE):
+        if write is las.write:
+            las.check_field(source, field, values)
+        elif write is arrays.write_npy:
+            arrays.check_npy(source, field, values)
+        if cloud is not None and field in cloud.fields:
+            if role_of(cloud, field) == "coordinate":
+                raise ValueError(f"labels cannot go in {field}, which is a coordinate; name a new --field")
+            if write is not text.write:
+                as_type(values, cloud.fields[field].dtype, field)
+
+
+def write_labelled(source: Path, target: Path, field: str, values: np.ndarray, *, columns: Columns = None) -> None:
+    """Copy a cloud in its own format, with a label for each point.
+
+    Args:
+        source: a file that `holds_labels`.
+        target: the copy.
+        field: the one to replace, as the file spells it, or to add.
+        values: (N,) whole numbers.
+        columns: as for `read_cloud`.
+    """
     write = FORMATS[source.suffix.lower()].write
     assert write is not None
-    with naming(source, OverflowError):
-        write(source, target, field, values)
+    with naming(source, *_DAMAGE):
+        write(source, target, field, values, Hints(columns or None))
 
 
 def holds_clouds(path: Path) -> bool:
@@ -68,12 +139,62 @@ def holds_clouds(path: Path) -> bool:
 
 def find_clouds(path: Path) -> list[Path]:
     """A cloud itself, or all those in and below a folder, with `scan9` before `scan10`."""
+    return list_folder(path).clouds
+
+
+def list_folder(path: Path) -> Listing:
+    """The clouds in and below a folder, and the files that look like data but are not read.
+
+    Args:
+        path: a folder, or one cloud.
+
+    Returns:
+        `clouds`, damaged ones too, and `passed_over`: tables with no x, y and z, `.txt` files beside clouds of other
+        formats, and formats that cannot be read. Label files and pictures are in neither.
+    """
     files = find_files(path, skipping=_LABEL_FOLDERS)
     if not holds_clouds(path):
-        return [path]
-    files = [file for file in files if file.suffix.lower() in FORMATS and not file.name.endswith(_VOTENET_LABELS)]
-    found = list(dict.fromkeys(file.parent if is_scene_folder(file.parent) else file for file in files))
-    # Beside clouds of other formats, .txt files are notes, poses or labels.
-    if not (clouds := [file for file in found if file.suffix.lower() != ".txt"] or found):
-        raise FileNotFoundError(f"{path} holds no point clouds ({', '.join(FORMATS)})")
-    return clouds
+        return Listing([path], [])
+    scenes = {file.parent for file in files if file.name == "coord.npy"}
+    files = [
+        file
+        for file in files
+        if file.suffix.lower() in (*FORMATS, *_UNREADABLE) and not file.name.endswith(_VOTENET_LABELS)
+    ]
+    files = list(dict.fromkeys(file.parent if file.parent in scenes else file for file in files))
+    for suffix, is_labels in (".txt", lambda _: True), (".npy", _is_one_column):
+        owners = {
+            file.with_suffix("")
+            for file in files
+            if file.suffix.lower() != suffix
+            and not (suffix == ".txt" and file.suffix.lower() == ".npy" and _is_one_column(file))
+        }
+        files = [
+            file
+            for file in files
+            if not (file.suffix.lower() == suffix and file.with_suffix("") in owners and is_labels(file))
+        ]
+    readable = [file for file in files if file in scenes or file.suffix.lower() in FORMATS]
+    others = [file for file in readable if file.suffix.lower() != ".txt" and not _is_notes(file)]
+    # Beside clouds of other formats, .txt files are notes or poses. With no cloud at all, reading the tables says why.
+    clouds = others or [file for file in readable if not _is_notes(file)] or readable
+    if not clouds:
+        found = f", but has {files[0].name}; convert such files first" if files else ""
+        raise FileNotFoundError(f"{path} holds no point clouds ({', '.join(FORMATS)}){found}")
+    taken = set(clouds)
+    return Listing(clouds, [file for file in files if file not in taken])
+
+
+def _is_notes(file: Path) -> bool:
+    try:
+        return file.suffix.lower() in _TABLES and text.is_other_table(file)
+    except (OSError, csv.Error):
+        return False
+
+
+def _is_one_column(file: Path) -> bool:
+    try:
+        shape, dtype = arrays.array_layout(file)
+    except (OSError, ValueError, TypeError, *_DAMAGE):
+        return True  # beside a cloud of its name, a damaged array is reported when it is read as labels
+    return not dtype.names and shape[1:] in ((), (1,))

@@ -1,24 +1,28 @@
-"""From a file's named columns to a `Cloud`."""
+"""The names that files give their fields, and rows with named fields."""
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lidar_models.structures.cloud import Cloud
-
 MAX_POINTS = 1_000_000_000  # in one file
-# The names that files use, as `plain_name` gives them. Earlier ones win.
-AXES = ("x", "easting", "east", "points0"), ("y", "northing", "north", "points1")
-AXES += (("z", "elevation", "height", "altitude", "points2"),)  # type: ignore[assignment]
+# The names that files use, as `plain_name` gives them. Earlier ones win. Ouster's first return is x1, y1, z1.
+AXES = (
+    ("x", "easting", "east", "points0", "x1"),
+    ("y", "northing", "north", "points1", "y1"),
+    ("z", "elevation", "height", "altitude", "points2", "z1"),
+)
 INTENSITY = "intensity", "intensities", "remission", "signal", "reflectance", "reflectivity", "strength", "i"
+INTENSITY += "signal1", "reflectivity1"  # type: ignore[assignment]
 COLORS = ("red", "r", "diffusered"), ("green", "g", "diffusegreen"), ("blue", "b", "diffuseblue")
+PACKED_COLORS = "rgb", "rgba"
 NORMALS = ("nx", "normalx"), ("ny", "normaly"), ("nz", "normalz")
 RING = "ring", "laserid", "laser", "lasernumber", "channel"
-METRES = {"m": 1, "metres": 1, "meters": 1, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "feet": 0.3048, "usft": 1200 / 3937}
+METRES = {"m": 1, "metres": 1, "meters": 1, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "feet": 0.3048}
+METRES |= {"usft": 1200 / 3937, "ftus": 1200 / 3937}
 
-_UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$|[_ ](m|cm|mm|ft)$")
+_UNIT = re.compile(r"[(\[]([^(\[]*)[)\]]$|[_ ](m|cm|mm|ft|usft)$")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,6 +42,20 @@ def _found(names: tuple[str, ...], choices: tuple[str, ...]) -> str | None:
     return next((plain[key] for key in map(plain_name, choices) if key in plain), None)
 
 
+def unit_in(name: str) -> str | None:
+    """The unit in a name such as `X (ft)`."""
+    match = _UNIT.search(name.strip().lower())
+    return (match[1] or match[2]) if match else None
+
+
+def metres_per(unit: str | None) -> float:
+    """The length of a unit; 1 for None."""
+    key = re.sub(r"[\W_]", "", (unit or "m").lower())
+    if key not in METRES:
+        raise ValueError(f"{unit!r} is an unknown unit; use one of {', '.join(METRES)}")
+    return METRES[key]
+
+
 def check_count(promised: int, room: float) -> None:
     """For a header's number of points, before anything is allocated for them."""
     if not 0 <= promised <= room:
@@ -53,79 +71,25 @@ def columns_of(records: np.ndarray) -> dict[str, np.ndarray]:
 def with_field(records: np.ndarray, field: str, values: np.ndarray) -> np.ndarray:
     """A copy of structured rows, with a field set or added."""
     columns = columns_of(records)
-    columns[field] = as_type(values, columns[field].dtype) if field in columns else values
+    columns[field] = as_type(values, columns[field].dtype, field) if field in columns else values
     joined = np.empty(len(records), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
     for name, column in columns.items():
         joined[name] = column
     return joined
 
 
-def as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def as_type(values: np.ndarray, dtype: np.dtype, field: str) -> np.ndarray:
+    """Labels in the type of their field, which must hold them all."""
     stored = values.astype(dtype)
-    if (lost := stored != values).any():
-        raise ValueError(f"the label {values[lost][0]} does not fit its field of type {dtype}; choose a new --field")
+    if (lost := stored.astype(values.dtype) != values).any() or (dtype.kind == "u" and (lost := values < 0).any()):
+        raise does_not_fit(values[lost][0], field, f"is of type {dtype.name}")
     return stored
 
 
-def named_cloud(fields: Mapping[str, np.ndarray], xyz: np.ndarray | None = None) -> Cloud:
-    axes = [find_field(fields, choices) for choices in AXES]
-    if None in axes:
-        raise ValueError(f"it needs the fields x, y and z in metres, but has {', '.join(fields) or 'none'}")
-    if xyz is None:  # stacked as rows, which is much faster than as columns
-        xyz = np.stack([_in_metres(name, _numbers(fields, name)) for name in filter(None, axes)]).T
-    intensity, rings = (find_field(fields, choices) for choices in (INTENSITY, RING))
-    return Cloud(
-        xyz,
-        None if intensity is None else _numbers(fields, intensity),
-        colors=_colors(fields),
-        normals=_triple(fields, NORMALS),
-        rings=None if rings is None else _if_rising(_numbers(fields, rings), xyz),
-        fields=fields,
+def does_not_fit(label: int, field: str, cause: str) -> ValueError:
+    return ValueError(
+        f"the label {label} does not fit the field {field}, which {cause}; name a new --field, or use --label-files"
     )
-
-
-def _numbers(fields: Mapping[str, np.ndarray], name: str) -> np.ndarray:
-    column = fields[name]
-    if column.dtype.kind not in "fiu" or column.ndim != 1:
-        raise ValueError(f"its field {name} must hold one number for each point")
-    return column.astype(column.dtype.newbyteorder("="), copy=False)
-
-
-def _in_metres(name: str, column: np.ndarray) -> np.ndarray:
-    match = _UNIT.search(name.strip().lower())
-    unit = re.sub(r"\W", "", match[1] or match[2] or "m") if match else "m"
-    if unit not in METRES:
-        raise ValueError(f"its field {name} has an unknown unit; use one of {', '.join(METRES)}")
-    return column if METRES[unit] == 1 and column.dtype.kind == "f" else column.astype(np.float64) * METRES[unit]
-
-
-def _triple(fields: Mapping[str, np.ndarray], choices: Sequence[Sequence[str]]) -> np.ndarray | None:
-    names = [name for own in choices if (name := find_field(fields, own))]
-    return np.stack([_numbers(fields, name) for name in names], axis=1) if len(names) == 3 else None
-
-
-def _colors(fields: Mapping[str, np.ndarray]) -> np.ndarray | None:
-    if packed := find_field(fields, ("rgb", "rgba")):
-        return _unpacked(_numbers(fields, packed))
-    colors = _triple(fields, COLORS)
-    if colors is not None and colors.max(initial=0) > 255:  # 16 bits, though many LAS files use only 8 of them
-        return (colors // 256).astype(np.uint8)
-    return colors
-
-
-def _unpacked(packed: np.ndarray) -> np.ndarray:
-    """PCL keeps three bytes in a float's bits. Older text files print their integer value in its place."""
-    if packed.dtype.kind == "f":
-        is_value = np.all((packed >= 0) & (packed < 2**32) & (packed == np.floor(packed)))
-        packed = packed if is_value else packed.astype(np.float32).view(np.uint32)
-    return packed.astype("<u4").view(np.uint8).reshape(-1, 4)[:, 2::-1]
-
-
-def _if_rising(rings: np.ndarray, xyz: np.ndarray) -> np.ndarray | None:
-    """Some drivers count lasers from the top, or in firing order. Such numbers stay among the fields alone."""
-    every = len(rings) // 4000 | 1
-    elevations = ring_elevations(rings[::every], xyz[::every])
-    return rings if (np.diff(elevations) > 0).all() else None
 
 
 def ring_elevations(rings: np.ndarray, xyz: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lidar_models.files.clouds.fields import as_type, check_count, named_cloud
+from lidar_models.files.clouds.columns import Hints, named_cloud
+from lidar_models.files.clouds.fields import as_type, check_count, does_not_fit
 from lidar_models.structures.cloud import Cloud
 
 CHUNK = 1_000_000  # points
@@ -48,17 +49,17 @@ class _Fields(Mapping[str, np.ndarray]):
         return len(self.names)
 
 
-def read(path: Path) -> Cloud:
+def read(path: Path, hints: Hints) -> Cloud:
     with _opened(path) as reader:
         header, points = reader.header, reader.read_points(-1)
     xyz = np.empty((3, len(points)))
     for axis, unit in enumerate(_metres_per_unit(header)):
         np.multiply(points.array["XYZ"[axis]], header.scales[axis] * unit, out=xyz[axis])
         xyz[axis] += header.offsets[axis] * unit
-    return named_cloud(_Fields(points, xyz.T), xyz.T)
+    return named_cloud(_Fields(points, xyz.T), hints, xyz.T)
 
 
-def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
+def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hints) -> None:
     import laspy
 
     with _opened(source) as reader, target.open("wb") as file:
@@ -74,7 +75,7 @@ def write(source: Path, target: Path, field: str, values: np.ndarray) -> None:
                 points = laspy.PackedPointRecord.zeros(len(chunk), header.point_format)
                 for name in chunk.array.dtype.names:
                     points.array[name] = chunk.array[name]
-                points[field] = as_type(values[start : start + CHUNK], np.asarray(points[field]).dtype)
+                points[field] = as_type(values[start : start + CHUNK], np.asarray(points[field]).dtype, field)
                 writer.write_points(points)
             if header.evlrs:
                 header.evlrs.extract("CopcHierarchyVlr")
@@ -134,3 +135,12 @@ def _metres_per_unit(header: Any) -> tuple[float, float, float]:
     up = axes.pop("up", up)
     across = across or next(iter(axes.values()), 1.0)
     return across, across, up or across
+
+
+def check_field(source: Path, field: str, values: np.ndarray) -> None:
+    with _opened(source) as reader:
+        point_format = reader.header.point_format
+    if field in point_format.dimension_names:
+        dimension = point_format.dimension_by_name(field)
+        if (lost := (values < dimension.min) | (values > dimension.max)).any():
+            raise does_not_fit(values[lost][0], field, f"holds {dimension.min} to {dimension.max}")

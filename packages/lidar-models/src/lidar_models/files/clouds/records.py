@@ -6,10 +6,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from lidar_models.files.clouds.fields import check_count
+from lidar_models.files.clouds.fields import PACKED_COLORS, check_count, plain_name
 
 MAX_HEADER_LINES = 10_000
-QUICK_FROM_BYTES = 2**19
 
 
 def read_header(file: BinaryIO, last_word: str) -> list[bytes]:
@@ -32,36 +31,36 @@ def read_binary(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
 
 
 def read_lines(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
+    """The next `count` lines that are not empty."""
     check_count(count, bytes_left(file))
-    table = quickly_read(file, len(dtype.names or ()), most=count)
-    if table is not None and all(_holds(dtype[at], column) for at, column in enumerate(table.T)):
-        records = np.rec.fromarrays(list(table.T), dtype).view(np.ndarray)
-    else:
-        records = (
-            np.loadtxt(itertools.islice(filter(bytes.strip, file), count), dtype, ndmin=1)
-            if count
-            else np.empty(0, dtype)
-        )
-    check_count(count, len(records))
+    lines = itertools.islice(filter(bytes.strip, file), count)
+    if (first := next(lines, None)) is None:
+        check_count(count, 0)
+        return np.empty(0, dtype)
+    # Some writers print 7.0 for an integer, or packed colours as an integer too long for their float.
+    names = dtype.names or ()
+    kinds = {
+        name: np.dtype("f8") if dtype[name].kind == "f" and plain_name(name) in PACKED_COLORS else dtype[name]
+        for name in names
+    }
+    widened = [(name, "f8" if kind.kind in "iu" and kind.itemsize < 8 else kind) for name, kind in kinds.items()]
+    try:
+        parsed = np.loadtxt(itertools.chain([first], lines), widened, comments=None, ndmin=1)
+    except ValueError as error:
+        raise ValueError(str(error).partition("; use")[0].replace("the dtype passed", "its header")) from None
+    check_count(count, len(parsed))
+    with np.errstate(invalid="ignore"):
+        records = parsed.astype(list(kinds.items()), copy=False)
+    for name, kind in kinds.items():
+        if kind.kind != "f" and (lost := records[name] != parsed[name]).any():
+            raise ValueError(f"its field {name} is of type {kind.name}, but holds {parsed[name][lost][0]:g}")
     return records
 
 
-def quickly_read(
-    file: BinaryIO, columns: int, *, separator: str = " ", point: str = ".", most: int | None = None
-) -> np.ndarray | None:
-    """The rows from here on, if they are many and plain. The file stays where it is."""
-    if bytes_left(file) < QUICK_FROM_BYTES:
-        return None
-    from lidar_models.files.clouds.decimals import read_decimals  # which loads Numba
-
-    start, text = file.tell(), np.asarray(np.memmap(file, mode="r", offset=file.tell()))
-    file.seek(start)
-    return read_decimals(text, columns, separator, point, most)
-
-
-def _holds(dtype: np.dtype, column: np.ndarray) -> bool:
-    with np.errstate(invalid="ignore"):
-        return dtype.kind == "f" or bool((column.astype(dtype) == column).all())
+def check_end(file: BinaryIO, count: int) -> None:
+    """For a file that should end with its points."""
+    if file.read(2**16).strip(b" \t\r\n\0\x1a"):
+        raise ValueError(f"it holds more than the {count:,} points that its header describes")
 
 
 def copy_lines(source: BinaryIO, target: BinaryIO, column: int, values: np.ndarray) -> None:

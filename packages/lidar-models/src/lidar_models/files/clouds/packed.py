@@ -1,0 +1,124 @@
+"""`.bin` files: bare rows of numbers, whose width only their values can confirm."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lidar_models.files.clouds.columns import Hints, array_cloud, if_rising, named_cloud, parse_columns
+from lidar_models.files.clouds.fields import check_count, columns_of
+from lidar_models.structures.cloud import Cloud
+
+WIDTHS = range(3, 17)
+FEWEST_VALUES = 64  # that can show a width
+BLOCK, BLOCKS = 360, 8  # values side by side, and how many such runs are looked at
+NUSCENES_SCALE = 255.0
+
+
+def read(path: Path, hints: Hints) -> Cloud:
+    size, is_nuscenes = path.stat().st_size, path.name.lower().endswith(".pcd.bin")
+    check_count(size // 20, size)
+    if hints.columns is not None:
+        row = parse_columns(hints.columns)
+        if size % row.itemsize:
+            raise ValueError(f"{size} bytes is not a whole number of the {row.itemsize}-byte rows that --columns gives")
+        cloud = named_cloud(columns_of(np.fromfile(path, row)), hints)
+        return replace(cloud, intensity_scale=NUSCENES_SCALE) if is_nuscenes else cloud
+    values = np.fromfile(path, "<f4")
+    width = 5 if is_nuscenes or _has_ring_column(values) else 4
+    rows = values[: len(values) // width * width].reshape(-1, width)
+    if len(values) >= FEWEST_VALUES and not _is_plainly_a_scan(rows):
+        _check_width(values, width)
+    if size % (4 * width):
+        raise ValueError(
+            f"{size} bytes is not a whole number of rows of {width} floats; the file may be cut off, "
+            "or have another row width, which --columns (data.columns) gives"
+        )
+    if hints.label_field or hints.unit:
+        cloud = array_cloud(rows, hints)
+        return replace(cloud, intensity_scale=NUSCENES_SCALE) if is_nuscenes else cloud
+    xyz, intensity = rows[:, :3], rows[:, 3]
+    if width == 4:
+        return Cloud(xyz, intensity)
+    if is_nuscenes:
+        return Cloud(xyz, intensity, NUSCENES_SCALE, rings=rows[:, 4])
+    scale = NUSCENES_SCALE if 1 < intensity.max() <= NUSCENES_SCALE else None  # another sensor's may be on any scale
+    return Cloud(xyz, intensity, scale, rings=if_rising(rows[:, 4], xyz))
+
+
+def _has_ring_column(values: np.ndarray) -> bool:
+    """Whether every fifth value is a laser number, as in a nuScenes scan that was renamed."""
+    if not all(map(float.is_integer, values[4:80:5].tolist())):
+        return False
+    rings, firsts = values[4::5], values[::5]
+    numbered = len(rings) >= 16 and rings.any() and np.all((rings >= 0) & (rings < 256) & (rings == np.floor(rings)))
+    return bool(numbered and np.any(firsts != np.floor(firsts)))  # in a file of whole numbers, any column would pass
+
+
+def _spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """Rows from all over the file, at a step that no small width divides, so that they meet every column of it."""
+    return rows[:: max((len(rows) // count - 1) // 210, 0) * 210 + 1][:count]
+
+
+def _is_plainly_a_scan(rows: np.ndarray) -> bool:
+    """The usual case, in microseconds: y is often well below 0, in every second and third row, and intensity never."""
+    below = (_spread(rows, 96) < -1.01).tobytes()
+    y, intensity = below[1 :: rows.shape[1]], below[3 :: rows.shape[1]]
+    return not intensity.count(1) and y.count(1) >= 18 and all(y[start::6].count(1) for start in range(6))
+
+
+def _check_width(values: np.ndarray, width: int) -> None:
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(_spread(values[: len(values) // width * width].reshape(-1, width), 400)[:, :3])
+        is_noise = np.mean(((sizes > 1e12) & (sizes < 1e38)) | ((sizes < 1e-18) & (sizes > 0))) > 0.05
+        found = _true_width(values, width)
+        if not is_noise and found == width:
+            return
+        kind, high_words = "float32", np.abs(values[1:2000:2])
+        if is_noise and np.mean((high_words == 0) | ((high_words > 0.1) & (high_words < 1000))) > 0.5:
+            kind, values = "float64", values[: len(values) // 2 * 2].view("<f8")
+            found = _true_width(values, 4)
+    fitting = [other for other in WIDTHS if len(values) % other == 0 and (other != width or kind == "float64")]
+    remedy = "name its columns with --columns (data.columns)"
+    if found != width or kind == "float64":
+        names = ["x", "y", "z", "intensity", *"_" * found][:found]
+        example = ("float64:" if kind == "float64" else "") + ",".join(names)
+        remedy = f"they look like rows of {found} {kind}; {remedy}, such as {example}"
+    sizes_fit = f". Its size fits a width of {', '.join(map(str, fitting))}" if fitting else ""
+    raise ValueError(f"its values make no sense at a row width of {width} float32; {remedy}{sizes_fit}")
+
+
+def _true_width(values: np.ndarray, assumed: int) -> int:
+    """The width at which the columns differ most from each other, if that is far more than at `assumed`.
+
+    At a wrong width every column is the same mixture of the true ones. This is a Kruskal-Wallis test, of the values
+    and of their sizes, in runs from all over the file.
+    """
+    length = min(BLOCK, len(values))
+    starts = np.linspace(0, len(values) - length, min(len(values) // length, BLOCKS)).astype(int)
+    runs = np.nan_to_num(values[starts[:, None] + np.arange(length)])
+    runs = np.concatenate([runs, np.abs(runs)])
+    ranks = np.stack([np.searchsorted(np.sort(run), run) for run in runs])
+    ranks = ranks - ranks.mean(1, keepdims=True)
+    total = max(np.square(ranks).sum(), 1)
+
+    def explained(width: int) -> float:
+        """The share of the ranks' variance that lies between the columns, less what chance gives."""
+        rows = ranks[:, : length // width * width].reshape(len(ranks), -1, width)
+        return np.square(rows.sum(1)).sum() / rows.shape[1] / total - (width - 1) / length
+
+    shares = {width: explained(width) for width in WIDTHS if width % assumed}
+    best = max(shares.values())
+    if best > max(2 * explained(assumed), 26 / (length * len(starts)), 0.03):
+        return next(width for width, share in shares.items() if share > 0.9 * best)
+    # Lasers that fire in turn also make rows differ in turn, so a multiple needs rows that cannot be points.
+    for times in 2, 3, 4:
+        if len(values) >= 24 * times * assumed:
+            rows = _spread(
+                values[: len(values) // (times * assumed) * times * assumed].reshape(-1, times, assumed), 4000
+            )
+            xyz = np.nan_to_num(rows[:, :, :3])
+            is_flat = (np.abs(xyz) <= 1.01).all((0, 2)) | (xyz == np.floor(xyz)).all(0).any(1)
+            if is_flat[1:].all() and not is_flat[0] and np.abs(xyz[:, 0]).max() > 2:
+                return times * assumed
+    return assumed
