@@ -1,10 +1,11 @@
 """The arguments and options that several commands take."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from lidar_models.support.values import read_value
 
 Recipe = Annotated[str, typer.Argument(help="A name from `lidar-models list`, or a TOML or JSON file.")]
 Run = Annotated[Path, typer.Argument(help="A run or model folder.")]
@@ -27,10 +28,7 @@ def parse_settings(changes: list[str] | None) -> dict[str, Any]:
     settings = {}
     for change in changes or ():
         key, equals, text = (part.strip() for part in change.partition("="))
-        if not equals:
+        if not key or not equals:
             raise ValueError(f"--set takes KEY=VALUE, but got {change!r}")
-        try:
-            settings[key] = json.loads("null" if text.lower() in ("none", "null") else text)
-        except json.JSONDecodeError:
-            settings[key] = text
+        settings[key] = read_value(text)
     return settings

@@ -11,7 +11,7 @@ from lidar_models.datasets.base import DetectionBenchmark
 from lidar_models.datasets.kitti_splits import split_names
 from lidar_models.datasets.reading import check_detections, not_this_layout, require_labels
 from lidar_models.files.clouds import read_cloud
-from lidar_models.files.kitti_camera import Camera
+from lidar_models.files.kitti_camera import Camera, require_calibration
 from lidar_models.files.kitti_objects import parse_objects, read_objects
 from lidar_models.files.saving import atomic
 from lidar_models.structures.boxes import Boxes, Scene
@@ -48,7 +48,10 @@ class KITTI(DetectionBenchmark[Path]):
         return [folder / f"{name}{self.inputs[1]}" for name in names]
 
     def scenes(self, split: str) -> Sequence[Scene]:
-        require_labels([_label_file(frame) for frame in self.frames(split)], split)
+        frames = self.frames(split)
+        require_labels([_label_file(frame) for frame in frames], split)
+        for frame in frames:
+            require_calibration(_beside(frame, "calib", ".txt"))
         return super().scenes(split)
 
     def camera(self, frame: Path) -> Camera:

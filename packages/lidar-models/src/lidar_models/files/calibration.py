@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from lidar_models.files.utf8 import read_utf8
+
 
 def read_calibration(path: Path, *names: str) -> dict[str, np.ndarray]:
     """The named matrices, from lines such as `Tr: 1 0 0 …` with 9 or 12 numbers."""
-    lines = (line.partition(":") for line in path.read_text(encoding="utf-8-sig").splitlines())
+    lines = (line.partition(":") for line in read_utf8(path).splitlines())
     found = {name.strip().lower(): numbers for name, _, numbers in lines}
     if missing := [name for name in names if name.lower() not in found]:
         raise ValueError(f"{path}: has no line for {missing[0]}")
@@ -16,7 +18,7 @@ def read_calibration(path: Path, *names: str) -> dict[str, np.ndarray]:
 
 def read_poses(path: Path) -> np.ndarray:
     """(frames, 4, 4), from a line of 12 numbers for each frame."""
-    lines = enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1)
+    lines = enumerate(read_utf8(path).splitlines(), 1)
     return np.reshape([_matrix(line, f"{path}, line {number}") for number, line in lines if line.strip()], (-1, 4, 4))
 
 

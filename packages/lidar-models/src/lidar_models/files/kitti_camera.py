@@ -31,13 +31,23 @@ class Camera(NamedTuple):
     image_size: tuple[int, int]  # width and height
 
     @staticmethod
-    def read(calibration: Path, image: Path) -> "Camera":
+    def read(calibration: Path, image: Path | None = None) -> "Camera":
         """Only the picture's header is read, and the picture may be absent."""
+        require_calibration(calibration)
         matrices, size = read_calibration(calibration, "P2", "R0_rect", "Tr_velo_to_cam"), USUAL_IMAGE_SIZE
-        if image.exists():
+        if image is not None and image.exists():
             with Image.open(image) as picture:
                 size = picture.size
-        return Camera(matrices["R0_rect"] @ matrices["Tr_velo_to_cam"], matrices["P2"], size)
+        to_rectified = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
+        if not 0.9 < abs(np.linalg.det(to_rectified)) < 1.1:
+            raise ValueError(f"{calibration}: R0_rect and Tr_velo_to_cam must be rotations, and are not")
+        return Camera(to_rectified, matrices["P2"], size)
+
+    @property
+    def heading(self) -> float:
+        """The yaw that it looks along. KITTI's own is within a degree of 0, which is the custom to take for it."""
+        heading = float(np.arctan2(self.to_rectified[2, 1], self.to_rectified[2, 0]))
+        return heading if abs(heading) > np.radians(2) else 0.0
 
     def project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the LiDAR's points (N, 3) that fall in the picture, and their columns and rows there (2, K)."""
@@ -53,13 +63,13 @@ class Camera(NamedTuple):
         """(M, 7) in the LiDAR's frame, from the boxes of `KittiObjects`."""
         centers = _transform(np.linalg.inv(self.to_rectified), boxes[:, 3:6])
         centers[:, 2] += boxes[:, 0] / 2
-        return np.column_stack([centers, boxes[:, 2::-1], _wrap(-boxes[:, 6] - np.pi / 2)])
+        return np.column_stack([centers, boxes[:, 2::-1], _wrap(self.heading - boxes[:, 6] - np.pi / 2)])
 
     def view(self, boxes: np.ndarray) -> Views:
         """Of boxes (M, 7) in the LiDAR's frame. One is visible if it covers a pixel."""
         x, y, z, length, width, height, yaw = np.asarray(boxes, np.float64).T
         bottoms = _transform(self.to_rectified, np.column_stack([x, y, z - height / 2]))
-        rotations = _wrap(-yaw - np.pi / 2)
+        rotations = _wrap(self.heading - yaw - np.pi / 2)
         along, down, across = _CORNERS.T[:, None] * np.stack([length, height, width])[..., None]
         cos, sin = np.cos(rotations)[:, None], np.sin(rotations)[:, None]
         corners = np.stack([cos * along + sin * across, down, cos * across - sin * along], axis=2) + bottoms[:, None]
@@ -85,6 +95,15 @@ class Camera(NamedTuple):
         projected = _transform(self.projection, points)
         pixels = projected[..., :2] / np.where(ahead, projected[..., 2:], 1)
         return np.stack([pixels.min(1, where=ahead, initial=np.inf), pixels.max(1, where=ahead, initial=-np.inf)], 1)
+
+
+def require_calibration(path: Path) -> None:
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} is missing. KITTI's boxes are in the camera's frame, so this calibration is needed to place them "
+            "in the scan. If yours are in the scan's frame already, as labelCloud's can be, put them in a `labels` "
+            "folder, and set dataset=own-boxes and data.box_columns=kitti_untransformed"
+        )
 
 
 def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lidar_models.files.utf8 import read_utf8
+
 
 @dataclass(frozen=True)
 class KittiObjects:
@@ -39,7 +41,7 @@ class KittiObjects:
 
 def read_objects(paths: Iterable[Path | None], *, scored: bool = False) -> KittiObjects:
     """Label files, or if `scored`, result files. None stands for an empty one."""
-    return parse_objects(((path, _read_text(path) if path else "") for path in paths), scored=scored)
+    return parse_objects(((path, read_utf8(path) if path else "") for path in paths), scored=scored)
 
 
 def parse_objects(texts: Iterable[tuple[object, str]], *, scored: bool = False) -> KittiObjects:
@@ -56,13 +58,6 @@ def parse_objects(texts: Iterable[tuple[object, str]], *, scored: bool = False) 
     truncations, occlusions, alphas = numbers[:, :3].T
     scores = numbers[:, 14] if scored else np.zeros(len(numbers))
     return KittiObjects(frames, types, truncations, occlusions, alphas, numbers[:, 3:7], numbers[:, 7:14], scores)
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path}: {error}") from None
 
 
 def _columns(lines: list[str], scored: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from lidar_models.files.errors import naming
+from lidar_models.files.utf8 import read_utf8
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.folder import assemble
 from lidar_models.recipes import centerpoint, detr3d, groupfree3d, images, laser_mix, lasernet, link, pimae, ptv3
+from lidar_models.recipes.names import TypedNames
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.recipe import Recipe
 from lidar_models.support.settings import apply_changes, look_up
+from lidar_models.support.values import TypedNumber
 
 __all__ = ["RECIPES", "Optimizer", "Recipe", "create_model", "load_recipe"]
 
@@ -28,6 +31,7 @@ RECIPES = (
     | groupfree3d.RECIPES
     | images.RECIPES
 )
+_ONLY_RUNS_LIST = {"save_every", "log_every", "image_crop", "point_loss_weight"}  # a stored recipe has every setting
 
 
 def load_recipe(
@@ -39,17 +43,20 @@ def load_recipe(
     A file holds a whole recipe, or `base = "a recipe's name"` and what differs from it. `defaults` change the named
     recipe, but give way to the file and to `settings`.
     """
-    stored, source = {}, "the recipe" if isinstance(recipe, Recipe) else str(recipe)
+    from_file, typed = dict[str, Any](), TypedNames()
     if isinstance(recipe, Recipe):
-        values = recipe.model_dump()
+        values, typed = recipe.model_dump(), recipe._typed
     elif Path(recipe).suffix.lower() in (".toml", ".json"):
-        stored = _read_file(Path(recipe))
-        values = look_up(RECIPES, str(stored.pop("base")), "recipe").model_dump() if "base" in stored else {}
+        values, from_file = _read_file(Path(recipe))
+    elif str(recipe).lower() not in RECIPES and Path(recipe).is_file():
+        raise ValueError(f"{recipe}: a recipe's file must be TOML or JSON, with a name that ends in .toml or .json")
     else:
         values = look_up(RECIPES, str(recipe), "recipe").model_dump()
-    for changes in defaults, stored, settings:
-        apply_changes(values, changes or {})
-    return Recipe.parse(values, source)
+    is_stored = not values and from_file.keys() >= _ONLY_RUNS_LIST
+    for changes in defaults, from_file, settings:
+        _apply(values, changes or {})
+    loaded = Recipe.parse(values, "the recipe" if isinstance(recipe, Recipe) else recipe)
+    return loaded.with_typed(typed.after({} if is_stored else from_file).after(settings or {}))
 
 
 def create_model(
@@ -63,10 +70,21 @@ def create_model(
     return assemble(load_recipe(recipe, settings).config(names))
 
 
-def _read_file(path: Path) -> dict[str, Any]:
-    with naming(path):
-        text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
-    if not isinstance(values, dict):
-        raise ValueError(f"{path}: expected a table of settings")
-    return values
+def _apply(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    """A warm-up that is asked for overrules the recipe's, though it must still end."""
+    tree: dict[str, Any] = {}
+    apply_changes(tree, changes)
+    asked, optimizer = tree.get("optimizer"), values.get("optimizer")
+    if isinstance(asked, dict) and isinstance(optimizer, dict) and asked.keys() & {"warmup_steps", "warmup_epochs"}:
+        optimizer.update(warmup_epochs=None, warmup_limit=optimizer.get("warmup_limit") and 0.5)
+    apply_changes(values, changes)
+
+
+def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values of its base, if it names one, and its own."""
+    text = read_utf8(path)
+    with naming(path, RecursionError):
+        own = (tomllib.loads if path.suffix.lower() == ".toml" else json.loads)(text, parse_float=TypedNumber)
+        if not isinstance(own, dict):
+            raise ValueError("expected a table of settings")
+        return look_up(RECIPES, str(own.pop("base")), "recipe").model_dump() if "base" in own else {}, own

@@ -51,7 +51,9 @@ def _few_shot(dataset: str) -> Recipe:
         model=FewShot(),
         dataset=dataset,
         image_augmentation=ImageAugmentation(zoom=0.3, shift=0.12, color=0.3),
-        optimizer=Optimizer(name="adamw", learning_rate=5e-4, weight_decay=0.05, decay_vectors=False, warmup_epochs=5),
+        optimizer=Optimizer(
+            name="adamw", learning_rate=5e-4, weight_decay=0.05, decay_vectors=False, warmup_epochs=5, warmup_limit=0.1
+        ),
         epochs=100,
         batch_size=128,
         scans_per_pass=128,

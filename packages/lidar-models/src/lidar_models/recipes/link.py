@@ -13,7 +13,7 @@ def _small(model: MinkUNet) -> Recipe:
         model=model.model_copy(update={"channels": 32, "voxel_size": 0.15, "input_gains": gains}),
         augmentation=Augmentation(shift=0.03, intensity_gain=0.1),
         sampling=VoxelSampling(voxel_size=0.1),
-        optimizer=Optimizer(name="adamw", learning_rate=0.01, weight_decay=0.2, warmup_steps=50),
+        optimizer=Optimizer(name="adamw", learning_rate=0.01, weight_decay=0.2, warmup_steps=50, warmup_limit=0.1),
         steps=1100,
         batch_size=1,
         validations=3,

@@ -4,10 +4,11 @@ import math
 from typing import Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr
 from torch import nn
 
 from lidar_models.recipes.muon import Muon
+from lidar_models.recipes.names import TypedNames
 from lidar_models.support.settings import Settings
 
 START_FACTOR = 0.1  # of the peak rate, where one cycle begins
@@ -20,6 +21,9 @@ class Optimizer(Settings):
     The "cosine" schedule rises linearly for `warmup_steps`, and then decays. "one-cycle" rises for `warmup_share` of
     the run and falls to `final_factor`, both along cosines, while the momentum does the opposite.
     "exponential" falls to `final_factor` after the linear warm-up, and "drops" to a tenth at each of its `drops`.
+
+    With a `warmup_limit` the schedule fits a run of any length. Without, it is the authors' of LinK: the warm-up may
+    outlast a short run, and delays the cosine, which the end of the run then cuts off.
     """
 
     name: Literal["sgd", "adamw", "muon"] = "sgd"
@@ -35,10 +39,13 @@ class Optimizer(Settings):
     drops: tuple[PositiveFloat, ...] = ()  # as shares of the run
     warmup_steps: NonNegativeInt = 250
     warmup_epochs: PositiveInt | None = None  # if given, it takes the place of `warmup_steps`
+    warmup_limit: float | None = Field(default=None, gt=0, lt=1)  # the largest share of the run that it may take
     warmup_share: float = Field(default=0.04, gt=0, lt=1)
     final_factor: float = Field(default=1e-3, ge=0, le=1)
+    _typed: TypedNames = PrivateAttr(TypedNames())
 
     def build(self, model: nn.Module) -> torch.optim.Optimizer:
+        self._typed.check_parameters(name for name, _ in model.named_parameters())
         kinds: dict[tuple[float, float], list[nn.Parameter]] = {(1.0, self.weight_decay): []}
         for name, parameter in model.named_parameters():
             decay = self.weight_decay * (self.decay_vectors or parameter.ndim > 1)
@@ -58,13 +65,19 @@ class Optimizer(Settings):
     def rate_factor(self, step: int, steps: int) -> float:
         if self.schedule == "one-cycle":
             return self._cycle(step, steps, START_FACTOR, 1, self.final_factor)
-        if step < self.warmup_steps:
-            return (step + 1) / self.warmup_steps
+        warmup = self.warmup_steps
+        if self.warmup_limit is not None:
+            warmup = min(warmup, int(self.warmup_limit * steps))
+        if step < warmup:
+            return (step + 1) / warmup
         if self.schedule == "drops":
             return 0.1 ** sum(step >= round(share * steps) for share in self.drops)
         if self.schedule == "exponential":
             return self.final_factor ** (step / steps)
-        return (1 + math.cos(math.pi * (step - self.warmup_steps) / steps)) / 2
+        if self.warmup_limit is None:
+            return (1 + math.cos(math.pi * (step - warmup) / steps)) / 2
+        progress = min((step - warmup) / max(steps - 1 - warmup, 1), 1)
+        return self.final_factor + (1 - self.final_factor) * (1 + math.cos(math.pi * progress)) / 2
 
     def set_momentum(self, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
         if self.schedule == "one-cycle":
@@ -81,5 +94,5 @@ class Optimizer(Settings):
 # For a few thousand steps of one scan each.
 SHORT_RUN = Optimizer(
     name="muon", schedule="one-cycle", learning_rate=0.008, momentum=0.95, second_momentum=0.99, weight_decay=0.05,
-    warmup_share=0.1, max_gradient_norm=1,
+    warmup_share=0.1, warmup_limit=0.1, max_gradient_norm=1,
 )  # fmt: skip

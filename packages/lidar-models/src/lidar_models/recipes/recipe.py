@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, PrivateAttr, model_validator
 
 from lidar_models.datasets import DATASETS, OWN_LAYOUTS, Benchmark, task_of
 from lidar_models.predictors.config import ModelConfig, ModelSettings
+from lidar_models.recipes.names import TypedNames
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.semi import SemiSupervision
 from lidar_models.support.settings import look_up
@@ -50,6 +51,7 @@ class Recipe(ModelSettings):
     save_every: PositiveInt = 500  # steps
     log_every: PositiveInt = 50
     seed: NonNegativeInt = 0
+    _typed: TypedNames = PrivateAttr(TypedNames())
 
     @property
     def task(self) -> str:
@@ -70,6 +72,7 @@ class Recipe(ModelSettings):
                 "balance_classes": self.balance_classes,
                 "pasting": self.pasting.up_to,
                 "cuboid_crop": self.cuboid_crop,
+                **{f"data.{name}": getattr(self.data, name) for name in ("box_columns", "box_angles", "box_unit")},
             },
             "pretrain": {"image_crop": self.image_crop < 1},
         }
@@ -84,11 +87,18 @@ class Recipe(ModelSettings):
             raise ValueError("supervised training has no use for unlabelled scans; set semi.method, say to lasermix")
         return self
 
+    def with_typed(self, names: TypedNames) -> Self:
+        """A copy that refuses those of `names` which turn out to match no class or parameter."""
+        recipe = self.model_copy(update={"optimizer": self.optimizer.model_copy()})
+        recipe._typed = recipe.optimizer._typed = names
+        return recipe
+
     def config(self, classes: Sequence[str] | None = None, ids: Sequence[int] | None = None) -> ModelConfig:
         """For the data set's classes, or for others, which result files number by `ids` or from 1."""
         layout: Any = look_up(DATASETS, self.dataset, "data set")
         official = tuple(self.data.classes) if self.dataset in OWN_LAYOUTS.values() else layout.classes
         names = tuple(self.classes or official if classes is None else classes)
+        self._typed.check_classes(names)
         if ids is None:
             ids = layout.label_ids if names == official and issubclass(layout, Benchmark) else range(1, len(names) + 1)
         shared = {name: getattr(self, name) for name in ModelSettings.model_fields}

@@ -7,7 +7,11 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from lidar_models.support.values import as_meant
+
 Entry = TypeVar("Entry")
+MAX_PROBLEMS = 6  # in one message
+TABLES = "classes", "up_to", "class_iou", "components", "sizes", "factors", "field_scales"  # keyed by a user's names
 
 
 class Settings(BaseModel):
@@ -15,11 +19,13 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_names(cls, values: Any) -> Any:
-        for name in values if isinstance(values, dict) else ():
+    def _read_as_meant(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        for name in values:
             if name not in cls.model_fields:
-                raise ValueError(unknown("setting", name, cls.model_fields))
-        return values
+                raise ValueError(unknown("setting", str(name), cls.model_fields))
+        return {name: as_meant(value, cls.model_fields[name].annotation) for name, value in values.items()}
 
     @classmethod
     def parse(cls, values: Any, source: object) -> Self:
@@ -31,7 +37,10 @@ class Settings(BaseModel):
                 [".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")]
                 for problem in error.errors()
             ]
-            raise ValueError(f"{source}: " + "; ".join(": ".join(filter(None, parts)) for parts in problems)) from None
+            message = "; ".join(": ".join(filter(None, parts)) for parts in problems[:MAX_PROBLEMS])
+        except ArithmeticError as error:
+            message = f"a number is too large or too small ({error})"
+        raise ValueError(f"{source}: {' '.join(message.splitlines())}")
 
 
 def name_key(name: str) -> str:
@@ -40,9 +49,10 @@ def name_key(name: str) -> str:
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name.lower(), list(choices), n=1)
-    others = f"use {', '.join(choices)}" if choices else "there are none"
-    return f"unknown {kind} {name!r}; " + (f"did you mean {nearest[0]!r}?" if nearest else others)
+    by_key = {name_key(choice): choice for choice in choices}
+    nearest = difflib.get_close_matches(name_key(name), list(by_key), n=1)
+    others = f"use {', '.join(by_key.values())}" if by_key else "there are none"
+    return f"unknown {kind} {name!r}; " + (f"did you mean {by_key[nearest[0]]!r}?" if nearest else others)
 
 
 def look_up(table: Mapping[str, Entry], name: str, kind: str) -> Entry:
@@ -63,7 +73,7 @@ def apply_changes(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 def _merge(values: dict[str, Any], changes: Mapping[str, Any]) -> None:
     for name, change in changes.items():
-        if isinstance(change, Mapping):
+        if isinstance(change, Mapping) and (change or name not in TABLES):  # `{}` empties such a table
             if not isinstance(values.get(name), dict):
                 values[name] = {}
             _merge(values[name], change)

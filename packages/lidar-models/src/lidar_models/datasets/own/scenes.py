@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +11,98 @@ import numpy as np
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.own.folder import Frame, OwnFolder, read_cached
 from lidar_models.datasets.own.settings import Value
-from lidar_models.files.detections import read_boxes
+from lidar_models.files.box_forms import CENTROIDS, LINES, StoredBoxes
+from lidar_models.files.box_lines import USUAL, is_whole
+from lidar_models.files.detections import converted, labelcloud_angles, read_boxes, read_stored_boxes
 from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.support.settings import name_key, unknown
 
 
 class OwnScenes(OwnFolder):
     label_suffixes = ".txt", ".json"
     unit = "boxes"
 
+    @cached_property
+    def box_files(self) -> dict[Path, StoredBoxes]:
+        """Those that have been counted, as they are stored."""
+        return {}
+
     def count_labels(self, path: Path) -> Counter[Value]:
-        file = self.label_file(path)
-        return Counter(() if file is None else read_boxes(file)[1])
+        if (file := self.label_file(path)) is None:
+            return Counter()
+        self.box_files[file] = read_stored_boxes(file, self.settings)
+        return Counter(self.box_files[file].names)
 
     def meanings(self) -> dict[str, Any]:
-        """Names that differ only in case are one class. Objects of no class are neither to be found nor penalised."""
-        spellings: dict[str, list[Value]] = {}
-        for name, _ in self.counts.most_common():
-            spellings.setdefault(str(name).lower(), []).append(name)
-        ignored = ["dontcare"] if self.settings.ignore is None else [str(name).lower() for name in self.settings.ignore]
-        classes = {str(found[0]): tuple(found) for name, found in sorted(spellings.items()) if name not in ignored}
-        if self.settings.classes:
-            classes = {}
-            for name, values in self.settings.classes.items():  # from a plain list, a class is just its name
-                found = [spelt for value in values for spelt in spellings.get(str(value).lower(), [])]
-                classes[name] = tuple(dict.fromkeys(found or spellings.get(name.lower(), [name])))
+        """Also the unit of labelCloud's angles. Objects of no class are neither to be found nor penalised."""
+        found: dict[str, Any] = {"labelcloud_angles": labelcloud_angles(self.box_files, self.settings)}
+        settings = self.settings.model_copy(update=found)
+        if not getattr(self, "stored", False):
+            self._refuse_class_first()
+            self._refuse_unknown_names()
+        for file, boxes in self.box_files.items():
+            converted(file, boxes, settings)  # so that a file is refused before training starts
+        classes = self._given_classes() if settings.classes else self._found_classes()
         named = {value for values in classes.values() for value in values}
-        return {"classes": classes, "ignore": tuple(sorted(str(name) for name in self.counts if name not in named))}
+        ignore = tuple(sorted(str(name) for name in self.counts if name not in named))
+        return found | {"classes": classes, "ignore": ignore}
+
+    def _found_classes(self) -> dict[str, tuple[Value, ...]]:
+        """Each is named by its commonest spelling."""
+        ignored, spellings = {"dontcare", *map(_key, self.settings.ignore or ())}, dict[str, list[Value]]()
+        for name, _ in self.counts.most_common():
+            spellings.setdefault(_key(name), []).append(name)
+        in_order = sorted(spellings.items(), key=lambda item: name_key(str(item[1][0])))
+        return {
+            key if is_whole(key) else str(own[0]).strip(): tuple(own) for key, own in in_order if key not in ignored
+        }
+
+    def _wanted(self) -> dict[str, list[str]]:
+        """What the files call each of `data.classes`. From a plain list that is its place, or else just its name."""
+        keys, wanted = set(map(_key, self.counts)), {}
+        for place, (name, values) in enumerate(self.settings.classes.items()):
+            by_name = values == (place,) and (_key(name) in keys or _key(place) not in keys)
+            wanted[name] = [name] if by_name else [str(value) for value in values]
+        return wanted
+
+    def _given_classes(self) -> dict[str, tuple[Value, ...]]:
+        """A spelling that the settings do not hold goes to the class with one like it."""
+        wanted = self._wanted()
+        owners = {_key(value): name for name, values in reversed(wanted.items()) for value in values}
+        placed = {*(self.settings.ignore or ()), *(value for values in wanted.values() for value in values)}
+        for spelling in self.counts:
+            if spelling not in placed and _key(spelling) in owners:
+                wanted[owners[_key(spelling)]].append(str(spelling))
+        return {name: tuple(values) for name, values in wanted.items()}
+
+    def _refuse_unknown_names(self) -> None:
+        typed = {"data.classes": [value for values in self._wanted().values() for value in values]}
+        typed["data.ignore"] = [str(value) for value in self.settings.ignore or () if not is_whole(str(value))]
+        keys = set(map(_key, self.counts))
+        for setting, names in typed.items():
+            if self.box_files and (strays := [name for name in names if _key(name) not in keys]):
+                raise ValueError(f"{setting}: {unknown('box class', strays[0], [str(name) for name in self.counts])}")
+
+    def _refuse_class_first(self) -> None:
+        """Eight numbers fit both orders if every yaw is whole, so only the whole folder tells."""
+        if self.settings.box_columns or not self.counts or not all(is_whole(str(name)) for name in self.counts):
+            return
+        files = [boxes for boxes in self.box_files.values() if boxes.names]
+        x, y, *_, last = np.concatenate([np.hstack([boxes.places, boxes.rotations[:, -1:]]) for boxes in files]).T
+        is_first_whole = (x >= 0).all() and not (x % 1).any() and (y % 1).any()
+        if is_first_whole and (last > 0).all() and all(boxes.form == LINES for boxes in files):
+            raise ValueError(
+                f"every box line in {self.root} starts with a whole number; if the class comes first, set "
+                f"data.box_columns=class,{','.join(USUAL[:-1])}, and otherwise data.box_columns={','.join(USUAL)}"
+            )
+
+    def describe(self) -> list[str]:
+        files, *rest = super().describe()
+        angles = self.settings.box_angles or self.settings.labelcloud_angles or "radians"
+        units = {CENTROIDS: angles, LINES: self.settings.box_angles or "radians"}
+        forms = sorted({boxes.form for boxes in self.box_files.values() if boxes.names})
+        read = (f"{form}, with angles in {units[form]}" if form in units else form for form in forms)
+        return [files, f"Boxes: from {'; '.join(read) or 'empty files'}", *rest]
 
     def is_labelled(self, path: Path, counts: Counter[Value]) -> bool:
         return self.label_file(path) is not None
@@ -47,7 +114,7 @@ class OwnScenes(OwnFolder):
         """All of the file's, whatever the frame's strip."""
         file = self.label_file(frame.path)
         assert file is not None
-        boxes, names = read_boxes(file)
+        boxes, names = read_boxes(file, self.settings)
         return Boxes(boxes, np.array([self.table[name] for name in names], np.int64))
 
     def scene(self, frame: Frame) -> Scene:
@@ -56,3 +123,9 @@ class OwnScenes(OwnFolder):
 
     def scenes(self, split: str) -> Sequence[Scene]:
         return OnDemand(self.frames(split), self.scene)
+
+
+def _key(name: Value) -> str:
+    """The same for all spellings of a class. Lines of text have `_` for a blank, and may write 1 as 1.0."""
+    key = name_key(str(name)).replace("_", " ")
+    return f"{float(key.replace(',', '.')):.0f}" if is_whole(key) else key

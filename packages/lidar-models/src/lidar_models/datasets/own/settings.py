@@ -4,32 +4,30 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from lidar_models.support.settings import Settings
+from lidar_models.files.detections import BoxFormat
+from lidar_models.support.settings import name_key
+from lidar_models.support.values import split_list
 
 Value = int | str  # as a file stores it
 
 
-def _listed(values: Any) -> Any:
-    return [values] if isinstance(values, int | str) else values
-
-
-def _parted(names: Any) -> Any:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
-
-
 def _by_place(classes: Any) -> Any:
-    """In a plain list of names, each stands for its place."""
-    is_list = isinstance(classes, list | tuple) and all(isinstance(name, str) for name in classes)
-    return {name: place for place, name in enumerate(classes)} if is_list else classes
+    """In a plain list, a name stands for its place, and a number for itself."""
+    classes = split_list(classes) if isinstance(classes, str) else [classes] if type(classes) is int else classes
+    if not isinstance(classes, list | tuple) or not all(type(name) in (str, int) for name in classes):
+        return classes
+    if len({name_key(str(name)) for name in classes}) < len(classes):
+        raise ValueError("a class is named twice")
+    return {str(name): [name if isinstance(name, int) else place] for place, name in enumerate(classes)}
 
 
-Values = Annotated[tuple[Value, ...], BeforeValidator(_listed)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Values = tuple[Value, ...]
+Texts = tuple[str, ...]
 
 
-class OwnData(Settings):
+class OwnData(BoxFormat):
     label_field: str | None = None
-    columns: Annotated[tuple[str, ...], BeforeValidator(_parted)] = ()  # the columns' names, in files with no header
+    columns: Texts = ()  # the columns' names, in files with no header
     unit: str | None = None  # of the coordinates, in files that state none
     classes: Annotated[dict[str, Values], BeforeValidator(_by_place)] = Field(default_factory=dict)
     ignore: Values | None = None  # the values that mean "not annotated"
