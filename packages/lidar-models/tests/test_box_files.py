@@ -131,6 +131,13 @@ def test_a_class_number_first_is_told_by_the_whole_folder(tmp_path):
     assert opened(tmp_path / "b", lines[0], f"{LINE} 0.3 1.0e+00", f"{LINE} 0.3 1").classes == ("0", "1")
 
 
+def test_boxes_have_the_clouds_unit_unless_they_are_results(tmp_path):
+    result = json.dumps([{"class": "car", "score": 1, "center": PLACE[:3], "size": PLACE[3:], "yaw": 1}])
+    for name, text in ("a", "850 225 -90 420 180 150 57.29578 car"), ("b", result):
+        data = opened(tmp_path / name, text, unit="cm", box_angles="degrees")
+        np.testing.assert_allclose(first_boxes(data), [[*PLACE, 1]])
+
+
 def test_a_box_on_its_side_gets_its_true_height(tmp_path):
     np.testing.assert_allclose(first_boxes(opened(tmp_path, centroids(0, tilt=90))), [[*PLACE[:4], 1.5, 1.8, 0]])
 
@@ -155,6 +162,7 @@ def test_lines_as_people_and_spreadsheets_save_them(tmp_path, text):
     ("text", "cause"),
     [
         ("road\nroad\n", "line 1 must be"),
+        (f"x y z w l h rot cls\n{LINE} 0 car", "names the columns"),
         ("car 8 2 1 4 2 2 0", "class comes first"),
         (f"{LINE} 0 car\n#DIV/0! 2 1 4 2 2 0 car", "line 2 must be"),
         (vertices(1, [0, 2, 1, 3, 4, 5, 6, 7]), "not the corners of a cuboid"),
@@ -162,7 +170,7 @@ def test_lines_as_people_and_spreadsheets_save_them(tmp_path, text):
         ('[{"class": "a", "center": [1, 2], "size": [1, 2, 3, 4], "yaw": 0}]', "`center` must be"),
         ("[" * 100_000, "recursion"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_no_box_is_never_an_empty_frame(tmp_path, text, cause):
     with pytest.raises(ValueError, match=rf"s0\.\w+: .*{cause}"):
@@ -214,11 +222,21 @@ def test_kittis_lines_follow_their_calibration(tmp_path, mount, bottom, rotation
     assert Camera.read(tmp_path / "calib/s0.txt").view(boxes).boxes[0, 6] == pytest.approx(rotation)
 
 
-def test_kittis_layout_says_why_it_needs_a_calibration(tmp_path):
+def test_kittis_layout_refuses_what_it_would_misread(tmp_path):
     for name in "velodyne/000000.bin", "label_2/000000.txt":
         (tmp_path / "training" / name).parent.mkdir(parents=True)
         (tmp_path / "training" / name).touch()
     with pytest.raises(FileNotFoundError, match=r"000000\.txt is missing\. KITTI's boxes are in the camera's frame"):
+        KITTI(tmp_path).scenes("train")
+    (tmp_path / "training/calib").mkdir()
+    (tmp_path / "training/calib/000000.txt").write_text(CALIBRATION.format(FORWARD))
+    (tmp_path / "training/label_2/000000.txt").write_text("Forklift 0 0 0 0 0 0 0 1.5 1.8 4.2 8.5 2.25 -0.9 0.5")
+    with pytest.raises(ValueError, match="none of KITTI's types, but forklift"):
+        KITTI(tmp_path).scenes("train")
+    (tmp_path / "ImageSets").mkdir()
+    (tmp_path / "ImageSets/train.txt").write_text("0")
+    (tmp_path / "ImageSets/val.txt").write_text("velodyne/000000.bin")
+    with pytest.raises(ValueError, match="for both train and val, such as 000000"):
         KITTI(tmp_path).scenes("train")
 
 

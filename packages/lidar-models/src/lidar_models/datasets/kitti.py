@@ -18,6 +18,7 @@ from lidar_models.structures.boxes import Boxes, Scene
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up
 
+_TYPES = "car", "van", "truck", "pedestrian", "person_sitting", "cyclist", "tram", "misc"
 _RESULT_LINE = "%s -1 -1 %.4f" + " %.2f" * 4 + " %.4f" * 7 + " %.8g\n"
 
 
@@ -44,7 +45,13 @@ class KITTI(DetectionBenchmark[Path]):
         folder = look_up(folders, split, "split") / self.inputs[0]
         names = sorted(path.stem for path in folder.glob(f"[!.]*{self.inputs[1]}"))
         if split.lower() != "test":
-            names = split_names(names, self.root / "ImageSets")[split.lower()]
+            splits = split_names(names, self.root / "ImageSets")
+            names = splits[split.lower()]
+            if split.lower() == "train" and (shared := set(names) & set(splits["val"])):
+                raise ValueError(
+                    f"{self.root / 'ImageSets'} lists {len(shared)} frames for both train and val, such as "
+                    f"{min(shared)}; keep each in one list, and to train on both, set train_split=trainval"
+                )
         return [folder / f"{name}{self.inputs[1]}" for name in names]
 
     def scenes(self, split: str) -> Sequence[Scene]:
@@ -52,7 +59,21 @@ class KITTI(DetectionBenchmark[Path]):
         require_labels([_label_file(frame) for frame in frames], split)
         for frame in frames:
             require_calibration(_beside(frame, "calib", ".txt"))
+        self._check_types(frames)
         return super().scenes(split)
+
+    def _check_types(self, frames: Sequence[Path]) -> None:
+        """Other types are ignored, so a folder that has only those would teach nothing."""
+        known, found = {*_TYPES, *map(str.lower, self.type_labels)}, set[str]()
+        for frame in frames:
+            found.update(read_objects([_label_file(frame)]).types.tolist())
+            if found & known:
+                return
+        if found := found - {"dontcare"}:
+            raise ValueError(
+                f"{self.training} has none of KITTI's types, but {', '.join(sorted(found)[:10])}; for classes of your "
+                "own, put the label files in a `labels` folder, and set dataset=own-boxes and data.box_columns=kitti"
+            )
 
     def camera(self, frame: Path) -> Camera:
         return Camera.read(_beside(frame, "calib", ".txt"), _beside(frame, "image_2", ".png"))

@@ -1,8 +1,11 @@
 """Which of KITTI's labelled frames train and which validate."""
 
+import re
 from base64 import b64decode
 from collections.abc import Iterable
 from pathlib import Path
+
+from lidar_models.files.utf8 import read_utf8
 
 # The customary 3,769 validation frames (Chen et al., NeurIPS 2015), as OpenPCDet lists them. Bit n stands for frame n.
 _VALIDATION_BITS = """
@@ -44,5 +47,5 @@ def _read_list(path: Path) -> set[str] | None:
     """A spreadsheet drops the leading zeros, so a number stands for its name with and without them."""
     if not path.exists():
         return None
-    names = path.read_text("utf-8-sig").replace(",", " ").split()
+    names = [re.sub(r".*[/\\]|\.(bin|txt|png)$", "", name) for name in re.findall(r'[^\s,;"]+', read_utf8(path))]
     return {*names, *(name.zfill(6) for name in names)}

@@ -1,6 +1,7 @@
 """Boxes as a file stores them, and the JSON of `predict`, SUSTechPOINTS and labelCloud."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 LINES, OURS, RESULTS = "lines of text", "JSON", "the JSON of `predict`"
 SUSTECH, CENTROIDS, VERTICES = "SUSTechPOINTS", "labelCloud's centroids", "labelCloud's vertices"
 SIZE = "length", "width", "height"
+_NAME = re.compile(r"\s*[^\s\0-\x1f][^\0-\x1f]*")
 # labelCloud's corners, as shares of the length, width and height: around the floor, and then around the top.
 _CORNERS = np.array([(x, y, z) for z in (-1, 1) for x, y in ((-1, -1), (-1, 1), (1, 1), (1, -1))]) / 2
 
@@ -30,7 +32,7 @@ class StoredBoxes(NamedTuple):
     @staticmethod
     def of(form: str, names: list[Any], rows: Any) -> "StoredBoxes":
         """From a row of a place and a rotation for each name."""
-        if wrong := [name for name in names if type(name) not in (str, int) or not str(name).strip()]:
+        if wrong := [name for name in names if type(name) not in (str, int) or not _NAME.fullmatch(str(name))]:
             raise ValueError(f"a box's class must be a name or a whole number, but is {wrong[0]!r:.80}")
         table = np.array(rows, np.float64).reshape(len(names), -1 if names else 9)
         if not np.isfinite(table).all() or (table[:, 3:6] <= 0).any():
@@ -40,7 +42,7 @@ class StoredBoxes(NamedTuple):
 
 def parse_box_json(content: bytes) -> StoredBoxes:
     """The form is told by the first object's fields."""
-    objects = json.loads(content) if content.strip(b"\xef\xbb\xbf \t\r\n") else []
+    objects: Any = json.loads(content) if content.strip(b"\xef\xbb\xbf \t\r\n") else []
     if isinstance(objects, dict):
         objects = objects.get("objects", objects.get("objs"))
     if objects == []:

@@ -51,7 +51,11 @@ def parse_box_lines(text: str, columns: Sequence[str] = ()) -> StoredBoxes:
         elif is_comment or not cells:
             continue
         elif not rows and _is_title(cells):
-            titles = [] if len(cells) >= 7 else [*titles, _complaint(number, line, roles)]
+            known = {place: ROLES[name] for place, name in enumerate(map(_plain, cells)) if name in ROLES}
+            is_header = len(cells) >= 7 and len(known) >= 3
+            if is_header and not roles and any(role != USUAL[place] for place, role in known.items() if place < 8):
+                raise ValueError(f"line {number} names the columns {line[:80]!r}; give their roles in data.box_columns")
+            titles = [] if is_header else [*titles, _complaint(number, line, roles)]
         elif box := _box(cells, roles):
             names.append(box[0])
             rows.append(box[1])
@@ -75,9 +79,9 @@ def _cells(line: str) -> list[str]:
     line = line.replace("\N{MINUS SIGN}", "-").strip(" \t,;")
     for separator in ";", "\t", ",":
         cells = [cell.strip().strip('"') for cell in line.split(separator)]
-        if len(cells) >= 6 and not any(re.fullmatch(r"[-+.\d]+\s+[-+.\d]+", cell) for cell in cells[:6]):
+        if len(cells) >= 6 and not any(re.match(r"[-+.\d]+\s", cell) for cell in cells[:7]):
             return cells
-    decimal_commas = not re.search(r",\s|\.\d", line)
+    decimal_commas = re.search(r"\d[\s;]+[-+.\d]", line) and not re.search(r"\d,\s", line)
     cells = re.findall(r'"[^"]*"|[^\s;"]+' if decimal_commas else r'"[^"]*"|[^\s,;"]+', line)
     return [cell.strip('"') for cell in cells]
 
@@ -86,17 +90,22 @@ def _header(cells: list[str]) -> tuple[str, ...]:
     """The roles, if the cells are the names of a box's columns."""
     if len(cells) < 6 or _NUMBER.fullmatch(cells[0]):
         return ()
-    names = [cell.lower() for cell in cells]
+    names = list(map(_plain, cells))
     try:
         roles = column_roles([name if name in ROLES else "_" for name in names])
     except ValueError:
         return ()
-    is_complete = "class" in roles and ("yaw" in roles or "qw" in roles)
-    return roles if is_complete or all(name in ROLES for name in names) else ()
+    has_heading, all_known = "yaw" in roles or "qw" in roles, all(name in ROLES for name in names)
+    return roles if (has_heading and "class" in roles) or (all_known and (has_heading or "pitch" not in roles)) else ()
+
+
+def _plain(name: str) -> str:
+    """Without its unit."""
+    return re.split(r"[(\[]", name)[0].strip().lower().replace(" ", "_")
 
 
 def _is_title(cells: list[str]) -> bool:
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    numbers = [word for word in re.split(r"[\s;]", " ".join(cells)) if _NUMBER.fullmatch(word)]
     return not _NUMBER.fullmatch(cells[0]) and len(numbers) < 5 and sum(not is_whole(cell) for cell in numbers) < 2
 
 

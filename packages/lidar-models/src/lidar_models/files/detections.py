@@ -10,16 +10,16 @@ from pydantic import Field, field_validator
 
 from lidar_models.files.box_forms import CENTROIDS, LINES, OURS, RESULTS, SUSTECH, StoredBoxes, parse_box_json
 from lidar_models.files.box_lines import KITTI, column_roles, parse_box_lines
+from lidar_models.files.clouds.fields import metres_per
 from lidar_models.files.errors import naming
 from lidar_models.files.kitti_camera import Camera
 from lidar_models.files.kitti_objects import read_objects
 from lidar_models.files.utf8 import read_utf8
 from lidar_models.structures.boxes import Boxes
-from lidar_models.support.settings import Settings, look_up
+from lidar_models.support.settings import Settings
 
 Angles = Literal["degrees", "radians"]
 ROUNDING = 0.01  # by which a written angle may pass its range
-METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us-ft": 1200 / 3937}
 LONGEST_BOX = 500  # metres; a longer one is in another unit
 
 
@@ -32,11 +32,22 @@ class BoxFormat(Settings):
     box_unit: str | None = None
     max_box_tilt: float = Field(default=10, ge=0, le=90)  # in degrees; boxes that lean no more are set upright
 
+    @property
+    def metres(self) -> float:
+        """The length of the boxes' unit."""
+        return metres_per(self.box_unit)
+
     @field_validator("box_columns")
     @classmethod
     def _check_columns(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         column_roles(names)
         return names
+
+    @field_validator("box_unit", "unit", check_fields=False)
+    @classmethod
+    def _check_unit(cls, unit: str | None) -> str | None:
+        metres_per(unit)
+        return unit
 
 
 def encode_detections(found: Boxes, classes: Sequence[str]) -> bytes:
@@ -127,7 +138,7 @@ def converted(path: Path, stored: StoredBoxes, settings: BoxFormat) -> np.ndarra
     """Upright boxes (M, 7), in metres and radians."""
     rotations, places = stored.rotations, stored.places
     if stored.form != RESULTS:
-        places = places * look_up(METRES, settings.box_unit or "m", "data.box_unit")
+        places = places * settings.metres
     if (longest := places[:, 3:].max(initial=0)) > LONGEST_BOX:
         raise ValueError(f"{path}: a box is {longest:g} m long; if its unit is another, set data.box_unit, say to mm")
     if stored.form in (LINES, OURS, CENTROIDS) and rotations.shape[1] == 3:

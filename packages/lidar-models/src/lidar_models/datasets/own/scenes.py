@@ -35,7 +35,9 @@ class OwnScenes(OwnFolder):
 
     def meanings(self) -> dict[str, Any]:
         """Also the unit of labelCloud's angles. Objects of no class are neither to be found nor penalised."""
-        found: dict[str, Any] = {"labelcloud_angles": labelcloud_angles(self.box_files, self.settings)}
+        found: dict[str, Any] = {}
+        if not self.settings.labelcloud_angles or getattr(self, "located", None) is None:  # else a part of a run's data
+            found["labelcloud_angles"] = labelcloud_angles(self.box_files, self.settings)
         settings = self.settings.model_copy(update=found)
         if not getattr(self, "stored", False):
             self._refuse_class_first()

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from lidar_models.files.clouds.fields import metres_per
 from lidar_models.files.detections import BoxFormat
 from lidar_models.support.settings import name_key
 from lidar_models.support.values import split_list
@@ -35,6 +36,11 @@ class OwnData(BoxFormat):
     val_share: float = Field(default=0.2, ge=0, lt=1)  # the last files, if nothing else says which to validate on
     features: Texts = ()  # further fields for the network to see
     survey: bool | None = None  # whether the clouds are maps, to be cut into tiles, and not a sensor's scans
+
+    @property
+    def metres(self) -> float:
+        """Boxes that were drawn on the clouds have their unit."""
+        return metres_per(self.box_unit or self.unit)
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
