@@ -1,6 +1,7 @@
 """The network and its importer, against the published model rebuilt densely in the authors' own conventions."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -8,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from lidar_models.checkpoints.centerpoint import convert_weights, import_centerpoint
+from lidar_models import import_checkpoint
+from lidar_models.checkpoints.centerpoint import convert_weights
 from lidar_models.models.centerpoint import CenterPoint
-from lidar_models.recipes import load_recipe
 from linkconv import LinKBlock, SparseTensor
 from rangeview import box_iou_bev
 
@@ -164,7 +165,13 @@ class Authors(nn.Module):
         return [{name: sum(task[name] for task in same) / 4 for name in same[0]} for same in zip(*passes, strict=True)]
 
     def checkpoint(self, layout=(0, 2, 3, 4, 1)):
-        return {name: value.permute(layout) if value.ndim == 5 else value for name, value in self.state_dict().items()}
+        state = {}
+        for name, value in self.state_dict().items():
+            if not self.link:  # a plain stage holds its strided convolution, norm and ReLU, and then its blocks
+                name = re.sub(r"(?<=backbone.conv[234].)\d", lambda block: str(int(block[0]) + 3), name)
+                name = name.replace("backbone.down", "backbone.conv")
+            state[name] = value.permute(layout) if value.ndim == 5 else value
+        return state
 
 
 def detections(tasks, cloud):
@@ -259,14 +266,17 @@ def test_block_equals_the_authors_output(samples):
 @pytest.mark.parametrize("link", [True, False])
 def test_import_loads_its_own_kind_and_names_the_other(link, tmp_path):
     names = {True: "link-centerpoint-nuscenes", False: "centerpoint-nuscenes"}
-    own, other = (load_recipe(names[kind], {"model": SMALL}) for kind in (link, not link))
-    authors, source = Authors(link), tmp_path / "epoch_20.pth"
-    model = import_centerpoint(own, authors.checkpoint(), source)
-    torch.testing.assert_close(model.network.state_dict(), ours_from(authors).float().state_dict())
+    authors = Authors(link)
+
+    def imported(recipe, weights):
+        torch.save({"state_dict": weights}, tmp_path / "epoch_20.pth")
+        return import_checkpoint(recipe, tmp_path / "epoch_20.pth", out=tmp_path / "run", settings={"model": SMALL})
+
     with pytest.raises(ValueError, match=f"epoch_20.pth: holds .* import it as {names[link]}$"):
-        import_centerpoint(other, authors.checkpoint(), source)
+        imported(names[not link], authors.checkpoint())
     with pytest.raises(ValueError, match="not a LinK or CenterPoint detection checkpoint"):
-        import_centerpoint(own, {"stem.0.kernel": torch.ones(27, 4, 8)}, source)
-    without_velocity = {name: value for name, value in authors.checkpoint().items() if ".vel." not in name}
+        imported(names[link], {"stem.0.kernel": torch.ones(27, 4, 8)})
     with pytest.raises(ValueError, match="weights do not fit the network"):
-        import_centerpoint(own, without_velocity, source)
+        imported(names[link], {name: value for name, value in authors.checkpoint().items() if ".vel." not in name})
+    model = imported(names[link], authors.checkpoint())
+    torch.testing.assert_close(model.network.state_dict(), ours_from(authors).float().state_dict())

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from lidar_models import import_checkpoint, load_model
+from lidar_models.checkpoints.checkpoint import read_checkpoint
 from lidar_models.checkpoints.link import convert_weights
-from lidar_models.checkpoints.unpickle import read_weights
 from lidar_models.recipes import load_recipe
 from linkconv import SparseTensor
 
@@ -79,7 +79,7 @@ def training_checkpoint(tmp_path):
 def test_whole_training_checkpoints_are_read_without_running_them(tmp_path, options):
     network, content = training_checkpoint(tmp_path)
     torch.save(content, tmp_path / "a.pt", **options)
-    torch.testing.assert_close(read_weights(tmp_path / "a.pt"), dict(network.state_dict()))
+    torch.testing.assert_close(read_checkpoint(tmp_path / "a.pt").weights, dict(network.state_dict()))
     assert not (tmp_path / "ran").exists()
 
 
@@ -98,7 +98,7 @@ def test_cuda_storages_and_classes_that_are_not_installed(tmp_path):
                 data = data.replace(old, new)
                 assert new in data
             edited.writestr(name, data)
-    torch.testing.assert_close(read_weights(tmp_path / "b.pt"), dict(network.state_dict()))
+    torch.testing.assert_close(read_checkpoint(tmp_path / "b.pt").weights, dict(network.state_dict()))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -97,9 +97,9 @@ def test_a_transfer_moves_the_point_layers_and_nothing_else(pretrained):
 @pytest.mark.parametrize(
     ("source", "recipe", "changes", "message"),
     [
-        ({}, DETR, {"encoder_depth": 3}, "12 weights .* is absent in the first"),
-        ({}, DETR, {"encoder_depth": 1}, "absent in the second"),
-        ({}, DETR, {"encoder_hidden": 64}, r"\(128, 64\) in the first and \(64, 64\)"),
+        ({}, DETR, {"encoder_depth": 3}, "12 weights .* is absent in the trained pimae"),
+        ({}, DETR, {"encoder_depth": 1}, "absent in the new 3detr"),
+        ({}, DETR, {"encoder_hidden": 64}, r"\(128, 64\) in the trained pimae and \(64, 64\)"),
         ({}, DETR, {"heads": 2}, "4 heads, and the 3detr's 2"),
         ({"modalities": "images"}, DETR, {}, "on images alone"),
         ({}, "lasernet-kitti-small", {}, "a lasernet cannot start from a pimae"),

@@ -93,7 +93,7 @@ def test_the_published_networks_fit_the_published_pimae(recipe):
         ({"modalities": "images"}, "groupfree3d-sunrgbd-small", {}, "on images alone"),
         ({}, "detr-scannet-small", {"encoder_depth": 3}, "has 2 layers, and DETR's encoder 3"),
         ({}, "detr-scannet-small", {"encoder_hidden": 128}, "mlp.fc1.weight is"),
-        ({}, "groupfree3d-sunrgbd-small", {"encoder_depth": 0}, "absent in the second"),
+        ({}, "groupfree3d-sunrgbd-small", {"encoder_depth": 0}, "absent in the new groupfree3d"),
         ({}, "few-shot-folders-small", {"patch_size": 8}, "content.weight is"),
         ({}, "monodetr-kitti-small", {"heads": 8}, "4 heads"),
     ],

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lidar_models.models import OwnNetwork
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.config import ModelConfig
+from lidar_models.support.weights import check_weights, misfits
 
 # Weights of PiMAE, each under the names of the module that takes them.
 Parts = list[tuple[Mapping[str, Tensor], nn.Module]]
@@ -42,10 +43,10 @@ def take_weights(config: ModelConfig, weights: Mapping[str, Tensor], target: Mod
     wanted = target.network.state_dict()
     if all(getattr(config, name) == getattr(own, name) for name in ("classes", "channels", "dataset", "data")):
         _refuse_misfits(weights, wanted, *names)
-    fresh = _misfits(weights, wanted)
+    fresh = misfits(weights, wanted)
     if config.classes != own.classes and not isinstance(own.model, OwnNetwork):
         with torch.random.fork_rng(devices=[]):  # as many classes may still be others
-            fresh += _misfits(own.model.network(own.channels, (*own.classes, "another")).state_dict(), wanted)
+            fresh += misfits(own.model.network(own.channels, (*own.classes, "another")).state_dict(), wanted)
     moved = [name for name in wanted if name not in fresh]
     if sum(wanted[name].numel() for name in moved) < sum(value.numel() for value in wanted.values()) / 2:
         _refuse_misfits(weights, wanted, *names)
@@ -53,20 +54,8 @@ def take_weights(config: ModelConfig, weights: Mapping[str, Tensor], target: Mod
     return moved
 
 
-def _misfits(offered: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[str]:
-    return [name for name in {**wanted, **offered} if _shape(offered, name) != _shape(wanted, name)]
-
-
-def _shape(weights: Mapping[str, Tensor], name: str) -> object:
-    return tuple(weights[name].shape) if name in weights else "absent"
-
-
 def _refuse_misfits(offered: Mapping[str, Tensor], wanted: Mapping[str, Tensor], source: str, target: str) -> None:
-    if wrong := _misfits(offered, wanted):
-        raise ValueError(
-            f"{len(wrong)} weights of the {source} do not fit the {target}: {wrong[0]} is "
-            f"{_shape(offered, wrong[0])} in the first and {_shape(wanted, wrong[0])} in the second"
-        )
+    check_weights(offered, wanted, source=f"the trained {source}", target=f"the new {target}")
 
 
 def _point_layers(pimae: Any, network: Any) -> Parts:

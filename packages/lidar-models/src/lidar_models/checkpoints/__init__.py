@@ -3,28 +3,36 @@
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from lidar_models.checkpoints.centerpoint import import_centerpoint
-from lidar_models.checkpoints.link import import_link
-from lidar_models.checkpoints.pimae import import_pimae
-from lidar_models.checkpoints.pointcept import GENERATION_NEEDED, import_ptv3
-from lidar_models.checkpoints.unpickle import read_weights
+from lidar_models.checkpoints import centerpoint, detr3d, link, pimae, pointcept
+from lidar_models.checkpoints.checkpoint import Checkpoint, Weights, read_checkpoint
+from lidar_models.files.errors import naming
 from lidar_models.files.saving import refuse_existing
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.folder import save_model
-from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.recipes import Recipe, create_model, load_recipe
 from lidar_models.support.settings import look_up
+from lidar_models.support.weights import check_weights
 
-IMPORTERS: dict[str, Callable[[Recipe, dict[str, Tensor], Path], Model]] = {
-    "link": import_link,
-    "link-encoder": import_link,
-    "minkunet": import_link,
-    "ptv3": import_ptv3,
-    "centerpoint": import_centerpoint,
-    "pimae": import_pimae,
+
+class Importer(NamedTuple):
+    # The settings that the file decides. It raises if the file holds another network than the recipe's.
+    read_settings: Callable[[Recipe, Checkpoint], dict[str, Any]]
+    # The state dict of our network.
+    convert: Callable[[Recipe, Weights], Weights]
+    # Settings that only the user can know, each with the error that asks for it.
+    required: Mapping[str, str] = {}
+
+
+IMPORTERS = {
+    "link": Importer(link.read_settings, link.convert),
+    "link-encoder": Importer(link.read_settings, link.convert),
+    "minkunet": Importer(link.read_settings, link.convert),
+    "ptv3": Importer(pointcept.read_settings, pointcept.convert, {"model.generation": pointcept.GENERATION_NEEDED}),
+    "centerpoint": Importer(centerpoint.read_settings, centerpoint.convert),
+    "pimae": Importer(pimae.read_settings, pimae.convert),
+    "3detr": Importer(detr3d.read_settings, detr3d.convert),
 }
 
 
@@ -32,16 +40,38 @@ def import_checkpoint(
     recipe: str | PathLike | Recipe, checkpoint: str | PathLike, *, out: str | PathLike,
     generation: str | None = None, settings: Mapping[str, Any] | None = None,
 ) -> Model:  # fmt: skip
-    """Turn a checkpoint of a recipe's authors into the model folder `out`. No code in the file is run.
+    """Convert a checkpoint of a method's authors into a model folder. No code in the file is run.
 
-    PTv3 needs the `generation` of Pointcept that trained it: "v1.5.1", "v1.5.2" or "v1.6".
+    Args:
+        recipe: the recipe of the network in the file, or its name or file.
+        checkpoint: a `torch.save` file: a state dict, or a whole training checkpoint.
+        out: the model folder to make.
+        generation: for PTv3, the release of Pointcept that trained it: "v1.5.1", "v1.5.2" or "v1.6".
+        settings: changes to the recipe, such as `{"model.block_size": 7}`. They overrule what the file says.
+
+    Returns:
+        The model, in evaluation mode.
+
+    Example:
+        >>> import_checkpoint("3detr-sunrgbd", "sunrgbd_ep1080.pth", out="runs/3detr")  # doctest: +SKIP
     """
     refuse_existing(Path(out))
-    named = {} if generation is None else {"model.generation": f"v{generation.lower().removeprefix('v')}"}
-    settings = {**(settings or {}), **named}
-    plan, path = load_recipe(recipe, settings), Path(checkpoint)
-    if plan.model.name == "ptv3" and "model.generation" not in settings:
-        raise ValueError(GENERATION_NEEDED)
-    model = look_up(IMPORTERS, plan.model.name, "importable model")(plan, read_weights(path), path)
+    settings = dict(settings or {})
+    if generation is not None:
+        settings["model.generation"] = f"v{generation.lower().removeprefix('v')}"
+    recipe = load_recipe(recipe, settings)
+    importer = look_up(IMPORTERS, recipe.model.name, "importable model")
+    for name, message in importer.required.items():
+        if name not in settings:
+            raise ValueError(message)
+
+    path = Path(checkpoint)
+    stored = read_checkpoint(path)
+    with naming(path):
+        recipe = load_recipe(recipe, settings, defaults=importer.read_settings(recipe, stored))
+        model = create_model(recipe)
+        weights = importer.convert(recipe, stored.weights)
+        check_weights(weights, model.network.state_dict())
+    model.network.load_state_dict(weights)
     save_model(model, out)
     return model.eval()

@@ -1,43 +1,41 @@
 """The names and layouts of LinK's released detection checkpoints, and of plain CenterPoint's from the same code."""
 
 import re
-from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from lidar_models.checkpoints.checkpoint import Checkpoint, Weights, renamed
 from lidar_models.checkpoints.link import convolution_weight as torchsparse_weight
-from lidar_models.files.errors import naming
 from lidar_models.models.centerpoint import CenterPoint
-from lidar_models.predictors.detector import Detector
-from lidar_models.predictors.folder import load_weights
 from lidar_models.recipes import Recipe
 
 _STEM, _LINK = "backbone.conv_input.0.weight", "backbone.elk1.norm.weight"
 _BRANCHES = {"reg": "offset", "height": "z", "dim": "size", "rot": "heading", "vel": "velocity"}  # in our order
 
 
-def import_centerpoint(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Detector:
-    if _STEM not in weights:
-        raise ValueError(f"{source}: not a LinK or CenterPoint detection checkpoint, as it has no {_STEM}")
+def read_settings(recipe: Recipe, checkpoint: Checkpoint) -> dict[str, Any]:
+    if _STEM not in checkpoint.weights:
+        raise ValueError(f"not a LinK or CenterPoint detection checkpoint, as it has no {_STEM}")
     assert isinstance(recipe.model, CenterPoint)
-    if (link := _LINK in weights) != any(recipe.model.each("link")):
+    if (link := _LINK in checkpoint.weights) != any(recipe.model.each("link")):
         raise ValueError(
-            f"{source}: holds {'a LinK detector' if link else 'plain CenterPoint'}, and the recipe does not; "
+            f"holds {'a LinK detector' if link else 'plain CenterPoint'}, and the recipe does not; "
             f"import it as {'link-' * link}centerpoint-nuscenes"
         )
-    model = Detector(recipe.config())
-    with naming(source):
-        converted = convert_weights(weights)
-    load_weights(model.network, converted, source)
-    return model
+    return {}
 
 
-def convert_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def convert(recipe: Recipe, weights: Weights) -> Weights:
+    return convert_weights(weights)
+
+
+def convert_weights(weights: Weights) -> Weights:
     """The state of a `CenterPointNetwork`."""
     renames, axes = _renames(_LINK in weights), _spconv_axes(weights[_STEM]) if _STEM in weights else None
-    converted: dict[str, Tensor] = {}
-    hidden: dict[str, dict[str, Tensor]] = {}
+    converted: Weights = {}
+    hidden: dict[str, Weights] = {}
     for name, value in weights.items():
         if value.ndim == 5:
             value = value.permute(axes or _spconv_axes(value))
@@ -52,9 +50,7 @@ def convert_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
         if match := re.fullmatch(rf"bbox_head\.(tasks\.\d+)\.({'|'.join(_BRANCHES)})\.([01]\.\w+)", name):
             hidden.setdefault(f"head.{match[1]}.hidden.{match[3]}", {})[match[2]] = value
             continue
-        for pattern, replacement in renames.items():
-            name = re.sub(pattern, replacement, name)
-        converted[name] = value
+        converted[renamed(name, renames)] = value
     for name, branches in hidden.items():
         parts = [branches[branch] for branch in _BRANCHES if branch in branches]
         converted[name] = torch.cat(parts) if parts[0].ndim else parts[0]
@@ -70,15 +66,31 @@ def _spconv_axes(stem: Tensor) -> tuple[int, ...]:
     raise ValueError(f"{_STEM} has the shape {tuple(stem.shape)}, which tells none of spconv's layouts")
 
 
-def _renames(link: bool) -> dict[str, str]:
-    """Patterns and their replacements, to apply in order."""
-    names = {"conv_input": "entries.0", "extra_conv": "exit"}
+def _link_stages() -> dict[str, str]:
+    names = {}
     for stage in range(4):
         number, ours = stage + 1, f"stages.{stage}"
-        names |= {f"down{number}": f"entries.{stage}", f"conv{number}": f"{ours}.residual" if link else ours}
-        names[f"elk{number}"] = f"{ours}.link"
+        names[f"down{number}"] = f"entries.{stage}"
         for theirs, branch in (f"conv{number}", "residual"), (f"elk{number}", "link"):
-            names |= {f"{theirs}_tail.0": f"{ours}.{branch}_tail", f"{theirs}_tail.1": f"{ours}.{branch}_norm.norm"}
+            names[theirs] = f"{ours}.{branch}"
+            names[f"{theirs}_tail.0"] = f"{ours}.{branch}_tail"
+            names[f"{theirs}_tail.1"] = f"{ours}.{branch}_norm.norm"
+    return names
+
+
+def _plain_stages() -> dict[str, str]:
+    """Each stage but the first opens with its strided convolution, a norm and a ReLU."""
+    names = {"conv1": "stages.0"}
+    for stage in range(1, 4):
+        for index in range(2):
+            names[f"conv{stage + 1}.{index}"] = f"entries.{stage}.{index}"
+            names[f"conv{stage + 1}.{index + 3}"] = f"stages.{stage}.{index}"
+    return names
+
+
+def _renames(link: bool) -> dict[str, str]:
+    """Patterns and their replacements, to apply in order."""
+    names = {"conv_input": "entries.0", "extra_conv": "exit"} | (_link_stages() if link else _plain_stages())
     renames = {rf"^backbone\.{re.escape(theirs)}\.": f"backbone.{ours}." for theirs, ours in names.items()}
     for layer in range(6):  # a level starts with a padding layer, and then has a convolution, a norm and a ReLU each
         for part in range(2):

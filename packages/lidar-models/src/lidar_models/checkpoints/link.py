@@ -1,13 +1,12 @@
 """The names and layouts of LinK's released segmentation checkpoints, which are torchsparse 1.4 models."""
 
 import re
-from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
-from lidar_models.predictors.folder import load_weights
-from lidar_models.predictors.segmenter import Segmenter
-from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.checkpoints.checkpoint import Checkpoint, Weights
+from lidar_models.recipes import Recipe
 
 _RESIDUAL = {"net.0": "conv1", "net.1": "norm1.norm", "net.3": "conv2", "net.4": "norm2.norm"}
 _RESIDUAL |= {"downsample.0": "skip.0", "downsample.1": "skip.1.norm"}
@@ -16,34 +15,33 @@ _BLOCK |= {"norm_local": "local_norm"}
 _CLASSIFIER = "1.classifier.0"
 
 
-def import_link(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Segmenter:
-    """The width comes from the file. The authors' logit 0, "unlabelled", is dropped."""
+def read_settings(recipe: Recipe, checkpoint: Checkpoint) -> dict[str, Any]:
+    """The width comes from the file."""
+    weights = checkpoint.weights
     if "stem.0.kernel" not in weights:
-        raise ValueError(f"{source}: not a LinK or MinkUNet segmentation checkpoint, as it has no stem.0.kernel")
-    name = (
-        "minkunet"
-        if "elk1.norm.weight" not in weights
-        else "link-encoder"
-        if "classifier.2.bias" in weights
-        else "link"
-    )
-    linear, kernel = "elk1.alpha" in weights, getattr(recipe.model, "kernel", None)
-    if name != recipe.model.name or linear != (kernel == "cos_x"):
-        fitting = name if linear or name == "minkunet" else f"{name}-cos"
-        raise ValueError(f"{source}: holds another network than the recipe's; import it as {fitting}-{recipe.dataset}")
-
-    recipe = load_recipe(recipe, {"model.channels": weights["stem.0.kernel"].shape[-1]})
-    model, converted = Segmenter(recipe.config()), convert_weights(weights, name)
-    converted = {key: value[1:] if _CLASSIFIER in key else value for key, value in converted.items()}
-    load_weights(model.network, {f"backbone.{key}": value for key, value in converted.items()}, source)
-    return model
+        raise ValueError("not a LinK or MinkUNet segmentation checkpoint, as it has no stem.0.kernel")
+    if "elk1.norm.weight" not in weights:
+        network = "minkunet"
+    else:
+        network = "link-encoder" if "classifier.2.bias" in weights else "link"
+    is_cos_x = "elk1.alpha" in weights
+    if network != recipe.model.name or is_cos_x != (getattr(recipe.model, "kernel", None) == "cos_x"):
+        fitting = network if is_cos_x or network == "minkunet" else f"{network}-cos"
+        raise ValueError(f"holds another network than the recipe's; import it as {fitting}-{recipe.dataset}")
+    return {"model.channels": weights["stem.0.kernel"].shape[-1]}
 
 
-def convert_weights(weights: dict[str, Tensor], network: str) -> dict[str, Tensor]:
+def convert(recipe: Recipe, weights: Weights) -> Weights:
+    """The authors' logit 0, "unlabelled", is dropped."""
+    converted = convert_weights(weights, recipe.model.name)
+    return {f"backbone.{name}": value[1:] if _CLASSIFIER in name else value for name, value in converted.items()}
+
+
+def convert_weights(weights: Weights, network: str) -> Weights:
     """The state of a `VoxelSegmenter`'s backbone. Layers that the authors store but never use are left out."""
     unused = re.compile(r"point_transforms\.|up\d\." if network == "link-encoder" else r"point_transforms\.")
     layers = _layer_names(network)
-    converted: dict[str, Tensor] = {}
+    converted: Weights = {}
     for key, value in weights.items():
         layer, _, field = key.rpartition(".")
         if unused.match(key):

@@ -1,14 +1,11 @@
 """The names and layouts of Pointcept's PTv3 checkpoints."""
 
 import re
-from pathlib import Path
+from typing import Any
 
-from torch import Tensor
-
+from lidar_models.checkpoints.checkpoint import Checkpoint, Weights, renamed
 from lidar_models.models.ptv3 import PTv3
-from lidar_models.predictors.folder import load_weights
-from lidar_models.predictors.segmenter import Segmenter
-from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.recipes import Recipe
 
 GENERATION_NEEDED = (
     "Pointcept's releases store the same weight names but compute differently, so name the one that trained this "
@@ -41,23 +38,25 @@ _RENAMES = {
 }
 
 
-def import_ptv3(recipe: Recipe, weights: dict[str, Tensor], source: Path) -> Segmenter:
+def read_settings(recipe: Recipe, checkpoint: Checkpoint) -> dict[str, Any]:
+    weights = checkpoint.weights
     if _STEM not in weights:
-        raise ValueError(f"{source}: not a PTv3 segmentation checkpoint, as it has no {_STEM}")
-    if "embedding_table.weight" in weights or any(
-        re.search(r"\.norm\.\d\.", name) for name in weights if ".stem." in name
-    ):
+        raise ValueError(f"not a PTv3 segmentation checkpoint, as it has no {_STEM}")
+    has_several_norms = any(re.search(r"\.norm\.\d\.", name) for name in weights if ".stem." in name)
+    if has_several_norms or "embedding_table.weight" in weights:
         raise ValueError(
-            f"{source}: a multi-dataset (PPT) checkpoint, with norms for each data set; those cannot be imported, "
+            "a multi-dataset (PPT) checkpoint, with norms for each data set; those cannot be imported, "
             "so take one that was trained on a single data set"
         )
     assert isinstance(recipe.model, PTv3)
-    model = Segmenter(load_recipe(recipe, {"signed_colors": recipe.model.generation != "v1.6"}).config())
-    load_weights(model.network, {f"backbone.{name}": value for name, value in convert_weights(weights).items()}, source)
-    return model
+    return {"signed_colors": recipe.model.generation != "v1.6"}
 
 
-def convert_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def convert(recipe: Recipe, weights: Weights) -> Weights:
+    return {f"backbone.{name}": value for name, value in convert_weights(weights).items()}
+
+
+def convert_weights(weights: Weights) -> Weights:
     """The state of a `PointTransformerV3`."""
     converted = {}
     for name, value in weights.items():
@@ -65,7 +64,5 @@ def convert_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
             value = value.transpose(3, 4)
         elif value.ndim == 5:
             value = value.permute(1, 2, 3, 4, 0)
-        for pattern, replacement in _RENAMES.items():
-            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-        converted[name] = value
+        converted[renamed(name, _RENAMES)] = value
     return converted

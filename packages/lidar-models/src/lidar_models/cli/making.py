@@ -119,7 +119,7 @@ def import_checkpoint(
     generation: Annotated[str | None, typer.Option(help="For PTv3: v1.5.1 (released weights), v1.5.2 or v1.6.")] = None,
     changes: Changes = None,
 ) -> None:
-    """Turn the authors' checkpoint into a model folder."""
+    """Convert the authors' checkpoint of LinK, CenterPoint, PTv3, PiMAE or 3DETR into a model folder."""
     from lidar_models import checkpoints
 
     model = checkpoints.import_checkpoint(
