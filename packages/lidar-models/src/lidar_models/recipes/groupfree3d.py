@@ -12,7 +12,7 @@ _ADAMW: dict[str, Any] = {"name": "adamw", "schedule": "drops", "warmup_steps": 
 _STEP: dict[str, Any] = {"input_channels": XYZ, "batch_size": 32, "scans_per_pass": 8}
 
 _SUN = Recipe(
-    model=GroupFree3D(weights=LossWeights(sampling=2, objectness=4)),
+    model=GroupFree3D(size_templates=False, min_objectness=0, weights=LossWeights(sampling=2, objectness=4)),
     dataset="sunrgbd",
     augmentation=Augmentation(max_turn=30, scale=(0.85, 1.15), flip="x"),
     optimizer=Optimizer(
@@ -22,7 +22,7 @@ _SUN = Recipe(
     **_STEP,
 )
 _SCANNET = Recipe(
-    model=GroupFree3D(points=50_000, heading_bins=1, deltas=(0.04, 1 / 9, 1)),
+    model=GroupFree3D(points=50_000, heading_bins=1, min_objectness=0, deltas=(0.04, 1 / 9, 1)),
     dataset="scannet-boxes",
     augmentation=Augmentation(max_turn=5, scale=(1, 1)),
     optimizer=Optimizer(learning_rate=6e-3, factors={"decoder": 0.1}, weight_decay=5e-4, drops=(0.7, 0.85), **_ADAMW),

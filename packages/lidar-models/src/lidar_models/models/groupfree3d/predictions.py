@@ -15,24 +15,31 @@ from rangeview import points_in_boxes
 SKIN = 0.02  # metres around a box that count as in it, since points lie on its very faces
 
 
+class TemplateSizes(NamedTuple):
+    logits: Tensor  # (B, queries, C) for each class's template
+    rests: Tensor  # (B, queries, C, 3) as shares of each template
+    templates: Tensor  # (C, 3) in metres
+
+    def in_metres(self) -> Tensor:
+        best = self.logits.argmax(2)
+        rests = self.rests.gather(2, best[..., None, None].expand(-1, -1, 1, 3))[:, :, 0]
+        return self.templates[best] * (1 + rests)
+
+
 class Stage(NamedTuple):
-    """(B, queries, ...), but for the templates."""
+    """Tensors are (B, queries, ...)."""
 
     objectness: Tensor
     logits: Tensor
     centers: Tensor
-    size_logits: Tensor  # for each class's template
-    size_rests: Tensor  # (B, queries, C, 3) as shares of each template
-    templates: Tensor  # (C, 3)
+    sizes: Tensor | TemplateSizes  # a tensor is in metres
     bin_logits: Tensor
     rests: Tensor
 
     @property
     def boxes(self) -> Tensor:
-        best = self.size_logits.argmax(2)
-        rests = self.size_rests.gather(2, best[..., None, None].expand(-1, -1, 1, 3))[:, :, 0]
-        sizes = (self.templates[best] * (1 + rests)).clamp(min=0)
-        return torch.cat([self.centers, sizes, from_bins(self.bin_logits, self.rests)], dim=2)
+        sizes = self.sizes.in_metres() if isinstance(self.sizes, TemplateSizes) else self.sizes
+        return torch.cat([self.centers, sizes.clamp(min=0), from_bins(self.bin_logits, self.rests)], dim=2)
 
 
 class Predictions(NamedTuple):
@@ -57,17 +64,19 @@ def losses(settings: GroupFree3D, out: Predictions, objects: BoxBatch) -> dict[s
     objectness = regression = choices = torch.zeros((), device=truth.device)
     for stage in out.stages:
         objectness = objectness + (sigmoid_focal(stage.objectness, on_object) * counted).mean()
-        errors = (
-            stage.centers[on_object] - wanted[:, :3],
-            stage.size_rests[on_object][rows, labels] - (wanted[:, 3:6] / stage.templates[labels] - 1),
-            stage.rests[on_object][rows, bins] - rests,
-        )
-        # As in the stock code, only the centre's loss keeps a slope of 1; those of the rests are Huber's.
+        classifications = [(stage.logits, labels), (stage.bin_logits, bins)]
+        if isinstance(sizes := stage.sizes, TemplateSizes):
+            size_errors = sizes.rests[on_object][rows, labels] - (wanted[:, 3:6] / sizes.templates[labels] - 1)
+            classifications.insert(1, (sizes.logits, labels))
+        else:
+            size_errors = sizes[on_object] - wanted[:, 3:6]
+        errors = stage.centers[on_object] - wanted[:, :3], size_errors, stage.rests[on_object][rows, bins] - rests
+        # As in the stock code, only the centre's loss keeps a slope of 1; those of size and heading are Huber's.
         for error, delta, factor in zip(errors, settings.deltas, (1, *settings.deltas[1:]), strict=True):
             regression = (
                 regression + factor * F.smooth_l1_loss(error, 0 * error.detach(), beta=delta, reduction="sum") / count
             )
-        for logits, answers in (stage.logits, labels), (stage.size_logits, labels), (stage.bin_logits, bins):
+        for logits, answers in classifications:
             choices = choices + F.cross_entropy(logits[on_object], answers, reduction="sum") / count
     terms = {"objectness": objectness, "regression": regression, "choices": choices}
     means = {name: getattr(weights, name) * term / len(out.stages) for name, term in terms.items()}

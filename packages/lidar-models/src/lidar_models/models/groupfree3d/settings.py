@@ -13,11 +13,11 @@ class LossWeights(Settings):
     sampling: NonNegativeFloat = 8
     objectness: NonNegativeFloat = 1
     regression: NonNegativeFloat = 10  # the centre, and the rests of size and heading
-    choices: NonNegativeFloat = 1  # the class, the size's template and the heading's bin
+    choices: NonNegativeFloat = 1  # the class, any size template, and the heading's bin
 
 
 class GroupFree3D(IndoorDetector):
-    """The defaults are the stock network for SUN RGB-D, plus PiMAE's six layers. Lists have a value for each level."""
+    """The defaults are the stock network's sizes, plus PiMAE's six layers. Lists have a value for each level."""
 
     summary = ("centres", "width", "encoder_depth", "decoder_depth", "queries")
     name: str = "groupfree3d"
@@ -35,6 +35,8 @@ class GroupFree3D(IndoorDetector):
     decoder_heads: PositiveInt = 8
     decoder_hidden: PositiveInt = 2048
     dropout: float = Field(default=0.1, ge=0, lt=1)
+    # A box's size is a class's mean size, changed by a share; or else three lengths in metres.
+    size_templates: bool = True  # which folders that do not name the setting have
     positives: PositiveInt = 4  # the seeds of an object, nearest its centre, that should become queries
     deltas: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1 / 9, 1 / 16, 0.04)  # of centre, size and heading
     weights: LossWeights = LossWeights()
