@@ -92,6 +92,29 @@ def test_a_job_is_done_once_on_its_level_and_judged_by_its_tolerance(shop, layou
     for miou, scans, verdict in (56.3, 4071, "within 1.0"), (56.1, 4071, "**-1.10**"), (57.2, 2, "2 of 4071 frames"):
         file.write_text(json.dumps({"miou": miou, "scans": scans, "changes": {}}))
         assert verdict in tables.assembled(shop, rows)
+        assert ("our own draw of labelled scans" in tables.assembled(shop, rows)) == (scans == 4071)
+
+
+def test_lasermix_runs_on_the_authors_list(shop, layouts, tmp_path):
+    (row,) = rows = rows_of("lasermix", ["fidnet, semantickitti, 50%, lasermix"])
+    shop.splits = tmp_path / "split"
+    with pytest.raises(FileNotFoundError, match=r"semantickitti_50pct\.txt"):
+        tables.do_job(shop, rows, 0)
+    frames = open_dataset(layouts["semantickitti"], "semantickitti").frames("train")
+    (shop.splits / "semantickitti").mkdir(parents=True)
+    (shop.splits / "semantickitti/semantickitti_50pct.txt").write_text("/train/" + "/".join(frames[-1].parts[-3:]))
+    tables.do_job(shop, rows, 0)
+    assert json.loads((shop.path(row.runs[0]) / "split.json").read_text())["labelled"] == [len(frames) - 1]
+    tables._result_file(shop, row).write_text(json.dumps({"miou": 61.4, "scans": 4071, "changes": {}}))
+    assert tables.assembled(shop, rows).endswith("| within 1.0 |")
+
+
+@pytest.mark.parametrize(("table", "rows"), [("pimae", 4), ("pimae-ablations", 12)])
+def test_pimaes_3detr_scores_say_how_their_loader_differs(shop, table, rows):
+    lines = tables.assembled(shop, TABLES[table]).splitlines()[2:]
+    noted = [row for row, line in zip(TABLES[table], lines, strict=True) if "swaps a room with no boxes" in line]
+    assert len(noted) == rows
+    assert all(row.runs[0].recipe.startswith("3detr") and "stock" not in row.label for row in noted)
 
 
 def test_released_weights_are_imported_and_not_trained(samples, shop):

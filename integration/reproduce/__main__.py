@@ -25,6 +25,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
         "--data", action="append", default=[], metavar="NAME=FOLDER", help="a whole data set; repeatable"
     )
     parser.add_argument("--checkpoints", type=Path, help="a folder with the authors' weights, as RECIPE.pth")
+    parser.add_argument("--splits", type=Path, help="a folder with LaserMix's own lists of labelled scans")
     parser.add_argument("--set", action="append", metavar="KEY=VALUE", help="change every run, for a trial")
     parser.add_argument("--device")
     parser.add_argument("--devices", type=int, default=1)
@@ -42,7 +43,15 @@ def main(arguments: list[str] | None = None) -> int:
         {name: Path(path) for name, path in (pair.split("=", 1) for pair in options.data)},
         parse_settings(options.set),
     )
-    shop = Workshop(options.out, folders, options.checkpoints, lambda recipe: changes, options.device, options.devices)
+    shop = Workshop(
+        options.out,
+        folders,
+        options.checkpoints,
+        lambda recipe: changes,
+        options.device,
+        options.devices,
+        options.splits,
+    )
     if options.command == "floors":
         suite = Path(__file__).parents[1] / "test_recipes.py"
         return pytest.main([str(suite), "-vs", f"--floors={options.out}", "-k", " or ".join(options.names)])

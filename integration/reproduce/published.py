@@ -1,7 +1,7 @@
 """The authors' figures, each with the runs, the split and the way of scoring that should give it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from integration.reproduce.runs import Run
@@ -27,7 +27,7 @@ class Row:
     tta: bool = False
     level: str = "points"  # or "pixels", "voxels", "boxes" or "pictures"
     folds: bool = False  # each run is scored on its own `val_split`, and the counts are pooled
-    note: str = ""  # with no runs, why there can be none
+    note: str = ""  # printed beside the figures; with no runs, why there can be none
 
     @property
     def tolerance(self) -> float:
@@ -155,7 +155,10 @@ def _lasermix() -> Iterator[Row]:
     def row(network: str, data: str, method: str, share: float, figure: float, mix: str = "") -> Row:
         settings = {"semi.method": method, "semi.label_share": share} | ({"mixing.kind": mix} if mix else {})
         label, level = f"{network}, {data}, {share:.0%}, {mix or method}", "pixels" if network == "fidnet" else "voxels"
-        return _scored(label, figure, run(f"lasermix-{network}-{data}", settings), level=level)
+        scan_list = f"{data}_{round(100 * share)}pct.txt" if share < 1 else None
+        return _scored(
+            label, figure, replace(run(f"lasermix-{network}-{data}", settings), scan_list=scan_list), level=level
+        )
 
     cells = [(data, share) for data in _MIXED_SETS for share in (0.01, 0.1, 0.2, 0.5)]
     for (network, method), figures in _LASERMIX.items():
@@ -171,6 +174,7 @@ def _lasermix() -> Iterator[Row]:
 _AP = {"keys": ("ap25", "ap50"), "level": "boxes"}
 _EPISODES = {"keys": ("5-way 1-shot/accuracy", "5-way 5-shot/accuracy"), "level": "pictures", "split": "test"}
 _PIMAE = run("pimae-sunrgbd")
+_SWAPPED_ROOMS = "the authors' loader swaps a room with no boxes for another, in validation too"
 
 
 def _pimae() -> Iterator[Row]:
@@ -181,7 +185,8 @@ def _pimae() -> Iterator[Row]:
         ("groupfree3d-scannet", 0, (67.3, 48.9), (65.5, 47.4), (67.6, 49.7)),
     ):
         yield _scored(f"{recipe}, stock", stock, run(recipe, {"model.encoder_depth": stock_depth}), **_AP)
-        yield from _before_and_after(recipe, scratch, pretrained, **_AP)
+        note = _SWAPPED_ROOMS if recipe.startswith("3detr") else ""
+        yield from _before_and_after(recipe, scratch, pretrained, note=note, **_AP)
     coco, kitti = ("ap50", "ap75", "ap"), tuple(f"Car/3d/{level}" for level in ("easy", "moderate", "hard"))
     yield from _before_and_after("detr-scannet", (39.8, 26.2, 25.3), (46.5, 30.3, 29.5), keys=coco, level="boxes")
     yield from _before_and_after("monodetr-kitti", (23.1, 17.3, 14.5), (26.6, 18.8, 15.5), keys=kitti, level="boxes")
@@ -213,7 +218,7 @@ def _pimae_ablations() -> Iterator[Row]:
         pimae = run("pimae-sunrgbd", {f"model.{name}": value for name, value in changes.items()})
         detector = run("3detr-sunrgbd", {"model.encoder_depth": 4} if "shared_depth" in changes else {}, init=pimae)
         label = ", ".join(f"{name} {value}" for name, value in changes.items()) or "as published"
-        yield _scored(label, figures, detector, **_AP)
+        yield _scored(label, figures, detector, note=_SWAPPED_ROOMS, **_AP)
     images_alone = run("pimae-sunrgbd", {"model.modalities": "images"})
     yield _scored("modalities images", (66.3, 79.5), run("few-shot-cifar-fs", init=images_alone), **_EPISODES)
 

@@ -31,6 +31,7 @@ class Run:
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     init: "Run | None" = None
     imported: bool = False  # the authors' released weights take the place of training
+    scan_list: str | None = None  # the file name of the authors' list of its labelled scans
 
 
 @dataclass
@@ -43,6 +44,7 @@ class Workshop:
     changes: Callable[[str], Mapping[str, Any]] = lambda recipe: {}  # to every run of a recipe, for a trial
     device: str | None = None
     devices: int = 1
+    splits: Path | None = None  # a folder that holds the authors' lists of labelled scans
 
     def folder(self, data: str) -> Path:
         """One that was given; or else simulated data, made on first use; or else that of the real samples."""
@@ -76,6 +78,8 @@ class Workshop:
         """Train it, go on with it, or just find it. A run of that name with other settings is an error."""
         folder, settings = self.path(run), {**run.settings, **self.changes(run.recipe)}
         if not run.imported:
+            if run.scan_list and self.splits:
+                settings["semi.labelled"] = str(_find_list(self.splits, run.scan_list))
             settings |= {} if run.init is None else {"init": str(self.make(run.init))}
             options = {"device": self.device, "devices": self.devices, "resume": (folder / "recipe.json").exists()}
             if not (self.is_done(run) and _has_settings(folder, run.recipe, settings)):
@@ -91,6 +95,12 @@ class Workshop:
                 f"this needs the authors' weights, as {run.recipe}.pth in a folder given as --checkpoints"
             )
         return path
+
+
+def _find_list(folder: Path, name: str) -> Path:
+    if (path := next(folder.absolute().rglob(name), None)) is None:
+        raise FileNotFoundError(f"this needs the authors' list of labelled scans, {name}, in or below {folder}")
+    return path
 
 
 def _has_settings(folder: Path, recipe: str, settings: Mapping[str, Any]) -> bool:

@@ -97,7 +97,10 @@ def _verdict(shop: Workshop, row: Row, result: dict[str, Any]) -> str:
             "the recipe was changed" if result["changes"] else f"{result['scans']} of {whole} frames"
         )
     gap = max((own - figure for own, figure in zip(ours, row.figures.values(), strict=True)), key=abs)
-    return f"within {row.tolerance}" if abs(gap) <= row.tolerance else f"**{gap:+.2f}**, outside {row.tolerance}"
+    verdict = f"within {row.tolerance}" if abs(gap) <= row.tolerance else f"**{gap:+.2f}**, outside {row.tolerance}"
+    if row.runs[0].scan_list and load_recipe(shop.path(row.runs[0]) / "recipe.json").semi.labelled is None:
+        verdict += ", on our own draw of labelled scans"
+    return verdict
 
 
 def _model(shop: Workshop, runs: Sequence[Run], row: Row, ranks: Ranks) -> Any:

@@ -16,6 +16,7 @@ from lidar_models.files.clouds import find_clouds
 from lidar_models.predictors.base import Model
 from lidar_models.recipes import Recipe
 from lidar_models.training.batches import Batch
+from lidar_models.training.labelled_scans import choose_labelled
 from lidar_models.training.segmentation import SegmentationBatches, SegmentationLearner
 from lidar_models.training.tiling import tiled
 
@@ -29,6 +30,8 @@ class SemiSupervisedLearner(SegmentationLearner):
     def __init__(self, model: Model, recipe: Recipe, dataset: Any, workers: int) -> None:
         super().__init__(model, recipe, dataset, workers)
         semi = recipe.semi
+        self.labelled, self.withheld = choose_labelled(recipe, dataset, len(self.all_clips))
+        self.clips = OnDemand(self.labelled, self.all_clips.__getitem__)
         files = [] if semi.unlabelled is None else find_clouds(Path(semi.unlabelled))
         files += getattr(dataset, "unlabelled", [])
         self.unlabelled: Sequence[Clip] = OnDemand([*self.withheld, *files], _Unlabelled(self.all_clips, recipe))
