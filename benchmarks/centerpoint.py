@@ -8,9 +8,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from benchmarks.harness import Bench, Row, check_agreement
+from benchmarks.harness import Bench, Row, within
 from benchmarks.link_unet import SpconvTwin
-from benchmarks.peers import SPCONV_NAME, plain_link, spconv
+from benchmarks.peers import plain_link, spconv, spconv_peer
 from lidar_models import load_recipe
 from lidar_models.datasets.nuscenes_tables import NuScenesTables
 from lidar_models.models.centerpoint import CenterPoint
@@ -34,11 +34,11 @@ def run(bench: Bench) -> Iterator[Row]:
     def ours():  # on a fresh tensor, so that both sides build their maps
         return from_above(network.backbone(SparseTensor(voxels.features, voxels.coords, voxels.shape)))
 
-    peers = {}
+    peers = []
     if spconv:
         twin = BackboneTwin(network.backbone)
-        peers[f"{SPCONV_NAME} and plain torch"] = theirs = torch.no_grad()(lambda: twin(voxels))
-        check_agreement(ours, theirs, 1e-2 if bench.on_gpu else 1e-4)
+        theirs = torch.no_grad()(lambda: twin(voxels))
+        peers = [spconv_peer(theirs, within(1e-2 if bench.on_gpu else 1e-4), beside="plain torch")]
     work = f"LinK detector's backbone, inference ({source}, {len(voxels.coords):,} voxels)"
     yield bench.versus(work, ours, peers, None if bench.on_gpu else 3)
 

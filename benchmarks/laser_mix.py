@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import WRITTEN, Bench, Peer, Row
 from lasermix import laser_mix
 
 LOW, HIGH = -25, 3
@@ -20,6 +20,18 @@ def by_masks(library, scans, labels, areas):
             inside = (pitch > edges[area + 1]) & (pitch <= edges[area])
             mixes[(area + source) % 2].append((scans[source][inside], labels[source][inside]))
     return [[library.concatenate([part[column] for part in parts]) for parts in mixes] for column in range(2)]
+
+
+def check_mixes(ours, theirs):
+    """Each mix holds the same rows, in any order. A point within rounding of an edge may go either way."""
+    (our_points, our_labels), (their_points, their_labels) = ours, theirs
+    for side in range(2):
+        rows = [
+            np.column_stack([torch.as_tensor(part[side]).cpu().numpy() for part in pair])
+            for pair in ((our_points, our_labels), (their_points, their_labels))
+        ]
+        strays = np.setxor1d(*(table.view(f"V{table[:1].nbytes or 1}") for table in rows))
+        assert max(len(strays), abs(len(rows[0]) - len(rows[1]))) <= 5 + len(rows[0]) / 50_000, f"{len(strays)} differ"
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -42,7 +54,5 @@ def _race(bench, library, scans, areas, target):
     def theirs():
         return by_masks(library, scans, labels, areas)
 
-    if abs(len(ours()[0][0]) - len(theirs()[0][0])) > 5:  # a point within rounding of an edge may go either way
-        raise RuntimeError("the two forms give different mixes")
     work = f"`laser_mix` of two scans of {len(scans[0]):,} points, {areas} areas, {library.__name__}"
-    return bench.versus(work, ours, {"a mask for each area": theirs}, target)
+    return bench.versus(work, ours, [Peer("a mask for each area", WRITTEN, theirs, check_mixes)], target)

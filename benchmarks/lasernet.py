@@ -49,4 +49,4 @@ def run(bench: Bench) -> Iterator[Row]:
     found, output = detect(), model(points)
     passed = ((output.logits.softmax(1)[:, :-1] > model.class_threshold) & output.occupied[:, None]).sum()
     work = f"LaserNet outside the network, 64 × 512: {passed:,} object points, {len(found.boxes)} boxes"
-    yield bench.versus(work, detect, {})
+    yield bench.versus(work, detect)

@@ -6,33 +6,41 @@ import torch
 import torch.nn.functional as F
 
 import linkconv
-from benchmarks.harness import Bench, Row, check_agreement
-from benchmarks.peers import SPCONV_NAME, plain_link, spconv, spconv_grid, spconv_layer, voxelize_plainly
+from benchmarks.harness import WRITTEN, Bench, Peer, Row, within
+from benchmarks.peers import plain_link, spconv, spconv_grid, spconv_layer, spconv_peer, voxelize_plainly
 from lidar_models import create_model, load_recipe
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.models.voxels import nearest_cells
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    model = create_model("link-semantickitti").to(bench.device).eval()
-    ours, peers = torch.no_grad()(lambda: model(bench.points, bench.batch)), {}
-    if spconv:
-        twin = SpconvTwin(model.network)
-        peers[f"{SPCONV_NAME} and plain torch"] = theirs = torch.no_grad()(lambda: twin(bench.points, bench.batch))
-        check_agreement(ours, theirs, 1e-2 if bench.on_gpu else 1e-4)
-    yield bench.versus("LinK UNet, inference", ours, peers, None if bench.on_gpu else 2.5)
-
-    optimizer = load_recipe("link-semantickitti").optimizer.build(model.train())
+    yield from headline(bench)
+    model = create_model("link-semantickitti").to(bench.device).train()
+    optimizer = load_recipe("link-semantickitti").optimizer.build(model)
+    for group in optimizer.param_groups:
+        group["lr"] = 1e-12  # the weights stay as they are, so that both sides' losses can be compared
     labels = (bench.points[:, 2] * 4).long() % 19  # any labels take the same time
 
     def step():
         logits = model(bench.points, bench.batch)
         optimizer.zero_grad()
-        (cross_entropy(logits, labels) + lovasz_softmax(logits, labels)).backward()
+        loss = cross_entropy(logits, labels) + lovasz_softmax(logits, labels)
+        loss.backward()
         optimizer.step()
+        return loss.detach()
 
-    peers = {"the plain torch reference": linkconv.use_reference()(step)}
-    yield bench.versus("LinK UNet, training step", step, peers, None if bench.on_gpu else 3)
+    reference = Peer("the plain torch reference", WRITTEN, linkconv.use_reference()(step), within(1e-3))
+    yield bench.versus("LinK UNet, training step", step, [reference], None if bench.on_gpu else 3)
+
+
+def headline(bench: Bench) -> Iterator[Row]:
+    model = create_model("link-semantickitti").to(bench.device).eval()
+    ours, peers = torch.no_grad()(lambda: model(bench.points, bench.batch)), []
+    if spconv:
+        twin = SpconvTwin(model.network)
+        theirs = torch.no_grad()(lambda: twin(bench.points, bench.batch))
+        peers = [spconv_peer(theirs, within(1e-2 if bench.on_gpu else 1e-4), beside="plain torch")]
+    yield bench.versus("LinK UNet, inference", ours, peers, None if bench.on_gpu else 2.5)
 
 
 class SpconvTwin:

@@ -1,12 +1,14 @@
 """Mean shift and fusion of synthetic boxes' corners, beside two vectorised torch forms."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
+from scipy.spatial import cKDTree
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.harness import Bench, Row, check_agreement
+from benchmarks.harness import WRITTEN, Bench, Peer, Row, assert_close
 from benchmarks.nms_rotated import proposals
 from rangeview import box_corners, fuse, mean_shift
 
@@ -46,6 +48,20 @@ def in_torch(centers: Tensor, corners: Tensor, sigmas: Tensor, dense: bool) -> t
     return (sums / totals).T, totals.rsqrt()
 
 
+def peers(centers: Tensor, corners: Tensor, sigmas: Tensor) -> list[Peer]:
+    def check(ours, theirs):  # of the fused corners, in any order
+        if len(centers) <= 20_000:
+            assert_close(ours[0].sort(0).values, theirs[0].sort(0).values, 1e-3)
+        else:  # float32 then moves a few means across a bin's edge
+            for one, other in (ours, theirs), (theirs, ours):
+                assert (cKDTree(one[0].cpu()).query(other[0].cpu())[0] < 0.01).mean() > 0.99
+
+    return [
+        Peer(f"plain torch, {name}", WRITTEN, partial(in_torch, centers, corners, sigmas, dense), check)
+        for name, dense in (("dense table", True), ("sorted bins", False))
+    ]
+
+
 def run(bench: Bench) -> Iterator[Row]:
     for count, objects, target in ((20_000, 100, 5), (1000, 20, None), (400_000, 2000, None)):
         boxes = proposals(count, objects).to(bench.device)
@@ -57,10 +73,5 @@ def _race(bench, centers, corners, sigmas, target):
     def ours():
         return fuse(corners, sigmas, mean_shift(centers))
 
-    peers = {
-        f"vectorised torch ({name})": lambda dense=dense: in_torch(centers, corners, sigmas, dense)
-        for name, dense in (("dense table", True), ("sorted bins", False))
-    }
-    for theirs in peers.values() if len(centers) <= 20_000 else ():  # with more, float32 moves a mean across an edge
-        check_agreement(lambda: ours()[0].sort(0).values, lambda theirs=theirs: theirs()[0].sort(0).values, 1e-3)
-    return bench.versus(f"mean shift and fusion, {len(centers):,} boxes", ours, peers, target)
+    work = f"mean shift and fusion, {len(centers):,} boxes"
+    return bench.versus(work, ours, peers(centers, corners, sigmas), target)

@@ -2,15 +2,32 @@
 
 import importlib
 import importlib.util
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks.harness import INSTALLED, WRITTEN, Check, Peer, Work, within
+
 SPCONV_NAME = next((name for name in ("spconv", "spconv_triton") if importlib.util.find_spec(name)), None)
 spconv = importlib.import_module(f"{SPCONV_NAME}.pytorch") if SPCONV_NAME else None
 
-LINK_FORMS = ("index_add", "embedding_bag")
+
+def spconv_peer(work: Work, check: Check, *, beside: str = "") -> Peer:
+    """spconv's own layers, or a network that we wrote on them and on what is `beside` them.
+
+    Its CPU build is right only on one thread, so it is checked on one, and still timed on as many as we have.
+    """
+    name, kind = (f"{SPCONV_NAME} and {beside}", WRITTEN) if beside else (f"{SPCONV_NAME}", INSTALLED)
+    return Peer(name, kind, work, check, check_threads=1)
+
+
+def link_peers(work: Callable[[str], object]) -> list[Peer]:
+    """`work(form)` for both forms of `plain_link`. Phases reach 1,000 radians, which float32 rounds by 1e-4."""
+    forms = "index_add", "embedding_bag"
+    return [Peer(f"plain torch, {form}", WRITTEN, partial(work, form), within(1e-3)) for form in forms]
 
 
 def plain_link(

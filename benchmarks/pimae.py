@@ -23,4 +23,5 @@ def run(bench: Bench) -> Iterator[Row]:
         optimizer.step()
 
     work = f"PiMAE's tokenising and masking, {batch} {source} clouds of 20,000 points with 530 × 730 images"
-    yield bench.versus(work, lambda: model.mask(model.tokenize(*inputs)), {"the whole pre-training step": step}, 10)
+    times = bench.race({"part": lambda: model.mask(model.tokenize(*inputs)), "whole": step})
+    yield Row(work, times["part"], "the whole pre-training step", times["whole"], 10)

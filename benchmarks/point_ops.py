@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from benchmarks.harness import Bench, Row, with_backward
+from benchmarks.harness import INSTALLED, Bench, Peer, Row, assert_close, assert_mostly_equal, with_backward
 from mmae3d import ball_query, chamfer_distance, farthest_point_sample, gather_points, knn
 
 
@@ -35,52 +36,87 @@ def run(bench: Bench) -> Iterator[Row]:
         table = torch.cdist(a, b).square()
         return table.min(1).values.mean(1) + table.min(2).values.mean(1)
 
-    torch.testing.assert_close(chamfer_distance(a, b), dense())
+    assert_close(chamfer_distance(a, b), dense())
     work = "Chamfer distance with backward, 608 pairs of 32 random points"
-    yield bench.versus(
-        work, with_backward(lambda: chamfer_distance(a, b), [a, b]), {"`torch.cdist`": with_backward(dense, [a, b])}
-    )
+    peer = Peer("`torch.cdist`", INSTALLED, with_backward(dense, [a, b]), _check_chamfer_gradients)
+    yield bench.versus(work, with_backward(lambda: chamfer_distance(a, b), [a, b]), [peer])
+
+
+def headline(bench: Bench) -> Iterator[Row]:
+    points, source = rooms(1, 20_000)
+    yield next(_rows(bench, points.to(bench.device), 2048, f"20,000 {source} points", 2))
+
+
+def _check_chamfer_gradients(ours, theirs):
+    """`cdist` rounds through a matrix product, so it may take the other of two neighbours that nearly tie."""
+    for own, other in zip(ours, theirs, strict=True):
+        assert ((own - other).abs() < 1e-3 * own.abs().max()).double().mean() > 0.999
 
 
 def _rows(bench, points, samples, cloud, target):
-    queries = gather_points(points, farthest_point_sample(points, samples))
-    peers = _fpsample(points, queries) if not bench.on_gpu and importlib.util.find_spec("fpsample") else {}
-    yield bench.versus(
-        f"sampling {samples:,} of {cloud}", lambda: farthest_point_sample(points, samples), peers, target
-    )
-    nearest, in_ball = ({}, {}) if bench.on_gpu else _scipy(points, queries)
-    yield bench.versus(f"32 nearest to {samples:,} of {cloud}", lambda: knn(queries, points, 32), nearest, target)
+    queries, on_cpu = gather_points(points, farthest_point_sample(points, samples)), not bench.on_gpu
+    peers = fpsample_peers(points, samples) if on_cpu and importlib.util.find_spec("fpsample") else []
+    work = f"farthest point sampling, {samples:,} of {cloud}"
+    yield bench.versus(work, lambda: farthest_point_sample(points, samples), peers, target)
+    peers = [scipy_knn(queries, points, 32)] if on_cpu else []
+    yield bench.versus(f"32 nearest to {samples:,} of {cloud}", lambda: knn(queries, points, 32), peers, target)
+    peers = scipy_balls(queries, points, 0.2, 64) if on_cpu else []
     work = f"64 within 0.2 m of {samples:,} of {cloud}"
-    yield bench.versus(work, lambda: ball_query(queries, points, 0.2, 64), in_ball, target)
+    yield bench.versus(work, lambda: ball_query(queries, points, 0.2, 64), peers, target)
 
 
-def _fpsample(points, chosen):
+def fpsample_peers(points: Tensor, count: int) -> list[Peer]:
     import fpsample
 
-    array, count = np.ascontiguousarray(points[0]), chosen.shape[1]
-    # Near-ties may swap the order of two samples, so compare the sets.
-    theirs = array[fpsample.fps_sampling(array, count, start_idx=0)]
-    assert (cKDTree(theirs).query(chosen[0])[0] == 0).mean() > 0.99
-    return {
-        f"fpsample's bucket method, height {height}": lambda height=height: fpsample.bucket_fps_kdline_sampling(
-            array, count, height, start_idx=0
-        )
-        for height in (3, 5, 7, 9)
-    }
+    clouds = [np.ascontiguousarray(cloud) for cloud in points]
+
+    def sample(height):
+        return [fpsample.bucket_fps_kdline_sampling(cloud, count, height, start_idx=0) for cloud in clouds]
+
+    def check(_, theirs):
+        """It starts at the first point of its tree, so we start there too. Near-ties may swap two samples."""
+        for cloud, rows in zip(clouds, theirs, strict=True):
+            restarted = np.concatenate([cloud[rows[:1]], cloud])
+            ours = restarted[farthest_point_sample(torch.from_numpy(restarted)[None], count)[0]]
+            same = (cKDTree(cloud[rows]).query(ours)[0] == 0).mean()
+            assert same > 0.99, f"only {same:.1%} of the samples are the same"
+
+    name = "fpsample, bucket method of height {}"
+    return [Peer(name.format(height), INSTALLED, partial(sample, height), check) for height in (3, 5, 6, 7, 9)]
 
 
-def _scipy(points, queries):
-    """Each contender builds its tree, in SciPy's quickest way, and searches on torch's number of threads."""
-    array, asked, workers = points[0].double().numpy(), queries[0].double().numpy(), torch.get_num_threads()
+def scipy_search(method: str, queries: Tensor, points: Tensor, *arguments, **options):
+    """Builds each cloud's tree, in SciPy's quickest way, and searches on torch's number of threads."""
+    pairs, workers = list(zip(points.double().numpy(), queries.double().numpy(), strict=True)), torch.get_num_threads()
 
-    def tree():
-        return cKDTree(array, balanced_tree=False, compact_nodes=False)
+    def search(cloud, asked):
+        tree = cKDTree(cloud, balanced_tree=False, compact_nodes=False)
+        return getattr(tree, method)(asked, *arguments, workers=workers, **options)
 
-    found = (gather_points(points, knn(queries, points, 32)) - queries[:, :, None]).norm(dim=3)[0]
-    np.testing.assert_allclose(found, tree().query(asked, 32)[0], atol=1e-5)
-    pairs = zip(ball_query(queries, points, 0.2, 64)[0], tree().query_ball_point(asked, 0.2), strict=True)
-    assert np.mean([ours[ours >= 0].tolist() == theirs[:64] for ours, theirs in pairs]) > 0.99  # SciPy has float64
-    return {"`cKDTree.query`": lambda: tree().query(asked, 32, workers=workers)}, {
-        "`cKDTree.query_ball_point`": lambda: tree().query_ball_point(asked, 0.2, workers=workers, return_sorted=False),
-        "`cKDTree.query`, bounded": lambda: tree().query(asked, 64, distance_upper_bound=0.2, workers=workers),
-    }
+    return lambda: [search(*pair) for pair in pairs]
+
+
+def scipy_knn(queries: Tensor, points: Tensor, k: int) -> Peer:
+    def check(ours, theirs):  # by distance, as ties may go either way
+        distances = (gather_points(points, ours) - queries[:, :, None]).norm(dim=3)
+        assert_close(distances, np.stack([found[0] for found in theirs]))
+
+    return Peer("SciPy, `cKDTree.query`", INSTALLED, scipy_search("query", queries, points, k), check)
+
+
+def scipy_balls(queries: Tensor, points: Tensor, radius: float, k: int) -> list[Peer]:
+    """SciPy has float64, so a point on a ball's surface may go either way."""
+
+    def check_members(ours, theirs):
+        pairs = zip(ours.flatten(0, 1), np.concatenate(theirs), strict=True)
+        assert np.mean([own[own >= 0].tolist() == sorted(other)[:k] for own, other in pairs]) > 0.99
+
+    def check_counts(ours, theirs):  # of a fuller ball it keeps the k nearest, and we the k first
+        assert_mostly_equal((ours >= 0).sum(2), np.stack([np.isfinite(found[0]).sum(1) for found in theirs]), 0.99)
+
+    whole = scipy_search("query_ball_point", queries, points, radius, return_sorted=False)
+    bounded = scipy_search("query", queries, points, k, distance_upper_bound=radius)
+    return [
+        Peer("SciPy, `cKDTree.query_ball_point`", INSTALLED, whole, check_members),
+        Peer("SciPy, bounded `cKDTree.query`", INSTALLED, bounded, check_counts),
+    ]

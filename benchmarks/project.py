@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import WRITTEN, Bench, Peer, Row, assert_mostly_equal
 from rangeview import laser_ids, project, uniform_beams
 
 HEIGHT, WIDTH, UP, DOWN = 64, 2048, 3, -25
@@ -31,13 +31,15 @@ def run(bench: Bench) -> Iterator[Row]:
         view = project(points, sensor=BEAMS, width=WIDTH, laser=laser, batch=batch)
         return view.index, view.to_image(view.ranges), view.to_image(points)
 
-    peers = {}
-    if not bench.on_gpu:
-        peers = {"NumPy: sort by range, scatter": lambda: by_sorting(points.numpy())}
-        assert (ours()[0].numpy() == by_sorting(points.numpy())[0]).mean() > 0.999  # rounding moves a few points
+    def check(ours, theirs):  # of the indices; rounding moves a few points
+        assert_mostly_equal(ours[0][0], theirs[0])
+
+    peers = (
+        [] if bench.on_gpu else [Peer("NumPy, sorting by range", WRITTEN, lambda: by_sorting(points.numpy()), check)]
+    )
     yield bench.versus("projection of a full scan", ours, peers, 5)
-    yield bench.versus("the same, by recovered laser ids", lambda: ours(laser_ids(points, batch=batch)), {})
+    yield bench.versus("the same, by recovered laser ids", lambda: ours(laser_ids(points, batch=batch)))
 
     view = project(points, sensor=BEAMS, width=WIDTH, batch=batch)
     labels = view.to_image(points[:, 2].floor().long() % 4)
-    yield bench.versus("neighbour vote for every point", lambda: view.vote(labels), {})
+    yield bench.versus("neighbour vote for every point", lambda: view.vote(labels))

@@ -5,21 +5,18 @@ from collections.abc import Iterator
 import torch
 import torch.nn.functional as F
 
-from benchmarks.harness import Bench, Row, check_agreement, with_backward
-from benchmarks.peers import SPCONV_NAME, fused_attention, spconv, spconv_grid, spconv_layer, voxelize_plainly
+from benchmarks.harness import INSTALLED, Bench, Peer, Row, with_backward, within
+from benchmarks.peers import fused_attention, spconv, spconv_grid, spconv_layer, spconv_peer, voxelize_plainly
 from lidar_models import create_model
 from lidar_models.models.voxels import floor_cells
 from serialize_pc.nn import Level, serialized_attention
 
 
 def run(bench: Bench) -> Iterator[Row]:
+    yield from headline(bench)
     model = create_model("ptv3-semantickitti").to(bench.device).eval()
-    ours, peers = torch.no_grad()(lambda: model(bench.points, bench.batch)), {}
-    if spconv:
-        twin = SpconvTwin(model.network)
-        peers[f"{SPCONV_NAME} and fused attention"] = theirs = torch.no_grad()(lambda: twin(bench.points, bench.batch))
-        check_agreement(ours, theirs, 1e-2 if bench.on_gpu else 1e-4)
-    yield bench.versus("PTv3, inference", ours, peers, None if bench.on_gpu else 1.8)
+    ours = torch.no_grad()(lambda: model(bench.points, bench.batch))
+    ours()
     yield Row("… its peak memory", bench.peak_megabytes(ours), "the limit", 1500, None if bench.on_gpu else 1, "MB")
     if bench.on_gpu:  # there, ours is torch's fused attention
         return
@@ -31,10 +28,20 @@ def run(bench: Bench) -> Iterator[Row]:
             lambda level=level, qkv=qkv, size=size, form=form: form(qkv, level, patch_size=size)
             for form in (serialized_attention, fused_attention)
         ]
-        check_agreement(*sides, 1e-5)
         work = f"attention, {len(cells):,} points, {heads} heads of {width}, patches of {size}"
         for name, wrap in ("forward", torch.no_grad()), ("forward + backward", lambda f, x=qkv: with_backward(f, [x])):
-            yield bench.versus(f"{work}, {name}", wrap(sides[0]), {"torch's fused attention": wrap(sides[1])})
+            peer = Peer("torch's fused attention", INSTALLED, wrap(sides[1]))
+            yield bench.versus(f"{work}, {name}", wrap(sides[0]), [peer])
+
+
+def headline(bench: Bench) -> Iterator[Row]:
+    model = create_model("ptv3-semantickitti").to(bench.device).eval()
+    ours, peers = torch.no_grad()(lambda: model(bench.points, bench.batch)), []
+    if spconv:
+        twin = SpconvTwin(model.network)
+        theirs = torch.no_grad()(lambda: twin(bench.points, bench.batch))
+        peers = [spconv_peer(theirs, within(1e-2 if bench.on_gpu else 1e-4), beside="fused attention")]
+    yield bench.versus("PTv3, inference", ours, peers, None if bench.on_gpu else 1.8)
 
 
 def linear(layer, rows):

@@ -35,4 +35,5 @@ def _shares(bench, name):
         mix = recipe.mixing(a, b, generator=random)
         return mix(a, b), mix(labels, b[:, 0].long()), method.update()
 
-    return bench.versus(f"`{name}`, mixing and the teacher's update", extras, {"the whole step": step}, 20)
+    times = bench.race({"part": extras, "whole": step})
+    return Row(f"`{name}`, mixing and the teacher's update", times["part"], "the whole step", times["whole"], 20)

@@ -4,23 +4,24 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.harness import Bench, Row, check_agreement, with_backward
-from benchmarks.peers import SPCONV_NAME, spconv, spconv_grid, spconv_layer
+from benchmarks.harness import Bench, Row, assert_close, with_backward, within
+from benchmarks.peers import spconv, spconv_grid, spconv_layer, spconv_peer
 from linkconv import SparseTensor, submanifold_conv3d
 
 
 def run(bench: Bench) -> Iterator[Row]:
+    yield from headline(bench)
     fine, coarse = bench.cells(0.05), bench.cells(0.2)
-    for channels, title, coords, target in [
-        (32, "5 cm", fine, 1.5 if bench.on_gpu else 5),
-        (64, "5 cm", fine, 1.5 if bench.on_gpu else 3.5),
-        (128, "20 cm", coarse, 1.5 if bench.on_gpu else 1.7),
-        (64, "5 cm, shuffled rows", fine[torch.randperm(len(fine))], None),
-        (33, "10 cm", bench.cells(0.1), None),
-        (32, "1,000 voxels", coarse[len(coarse) // 2 :][:1000], None),
-    ]:
-        yield from _beside_spconv(bench, f"3³ convolution, {channels} channels, {title}", coords, channels, target)
+    yield from _beside_spconv(bench, 64, "5 cm, shuffled rows", fine[torch.randperm(len(fine))])
+    yield from _beside_spconv(bench, 33, "10 cm", bench.cells(0.1))
+    yield from _beside_spconv(bench, 32, "1,000 voxels", coarse[len(coarse) // 2 :][:1000])
     yield from _beside_matmul(bench, bench.cells(0.4), 256)
+
+
+def headline(bench: Bench) -> Iterator[Row]:
+    for channels, centimetres, target in (32, 5, 5), (64, 5, 3.5), (128, 20, 1.7):
+        coords = bench.cells(centimetres / 100)
+        yield from _beside_spconv(bench, channels, f"{centimetres} cm", coords, 1.5 if bench.on_gpu else target)
 
 
 def _inputs(bench, coords, channels):
@@ -30,18 +31,21 @@ def _inputs(bench, coords, channels):
     return features, weight, lambda: submanifold_conv3d(SparseTensor(features, coords), weight).features
 
 
-def _beside_spconv(bench, name, coords, channels, target) -> Iterator[Row]:
+def _beside_spconv(bench, channels, cells, coords, target=None) -> Iterator[Row]:
+    name = f"3³ convolution, {channels} channels, {cells}"
     features, weight, ours = _inputs(bench, coords, channels)
-    forward, both = {}, {}
+    forward, both = [], []
     if spconv:
         layer, grid = spconv_layer("SubMConv3d", weight), spconv_grid(coords)
 
         def theirs(training=False):
             return layer.train(training)(spconv.SparseConvTensor(features, *grid)).features
 
-        check_agreement(ours, theirs, 1e-2 if bench.on_gpu else 1e-5)
-        forward = {SPCONV_NAME: torch.no_grad()(theirs)}
-        both = {SPCONV_NAME: with_backward(lambda: theirs(True), [features, layer.weight])}
+        def check_features_gradient(ours, theirs):  # the weight's has another layout, and may overflow float16
+            assert_close(ours[0], theirs[0], 1e-2)
+
+        forward = [spconv_peer(torch.no_grad()(theirs), within(1e-2 if bench.on_gpu else 1e-5))]
+        both = [spconv_peer(with_backward(lambda: theirs(True), [features, layer.weight]), check_features_gradient)]
     yield bench.versus(name, torch.no_grad()(ours), forward, target)
     if bench.on_gpu:  # spconv's CPU build has no working backward pass
         yield bench.versus(f"{name}, forward + backward", with_backward(ours, [features, weight]), both, target)

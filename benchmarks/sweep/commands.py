@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import COMMAND_LINE, process_cost
-from benchmarks.sweep.measuring import Result
+from benchmarks.sweep.cases import Result
 
 SCAN = "streets/sequences/08/velodyne/000000.bin"
 COMMANDS = {

@@ -13,8 +13,9 @@ import pyarrow.csv
 import trimesh
 from pypcd4 import Encoding, PointCloud
 
+from benchmarks.harness import INSTALLED, Peer, assert_close
+from benchmarks.sweep.cases import Case
 from benchmarks.sweep.clouds import SAMPLES, Input
-from benchmarks.sweep.measuring import Case
 from lidar_models import load_recipe, read_cloud
 from lidar_models.datasets import open_dataset, task_of
 from lidar_models.tasks import TASKS
@@ -37,8 +38,12 @@ def cases(given: Input) -> Iterator[Case]:
             yield Case(
                 f"`read_cloud`, {title}",
                 partial(read_cloud, path),
-                {name: partial(read, path) for name, read in peers.items()},
+                [Peer(name, INSTALLED, partial(read, path), _check_points) for name, read in peers.items()],
             )
+
+
+def _check_points(cloud, theirs):
+    assert_close(cloud.xyz, np.array(getattr(theirs, "vertices", theirs))[:, :3], 1e-6)
 
 
 def _files(folder: Path, rows: np.ndarray):

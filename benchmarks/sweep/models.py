@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import linkconv
-from benchmarks.harness import with_backward
+from benchmarks.harness import WRITTEN, Peer, assert_close, with_backward
+from benchmarks.sweep.cases import Case
 from benchmarks.sweep.clouds import Input
-from benchmarks.sweep.measuring import Case
 from lidar_models import Cloud, create_model
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
@@ -84,7 +84,10 @@ def _lovasz(given: Input) -> Case:
             losses.append(errors @ jaccard.diff(prepend=jaccard.new_zeros(1)))
         return torch.stack(losses).mean()
 
-    peers = {"plain torch": with_backward(class_by_class, [logits])}
+    def check(*_):  # of the losses: the gradients depend on the order of equal errors
+        assert_close(lovasz_softmax(logits, labels), class_by_class(), 1e-4)
+
+    peers = [Peer("plain torch", WRITTEN, with_backward(class_by_class, [logits]), check)]
     return Case(
         "`lovasz_softmax`, with backward", with_backward(lambda: lovasz_softmax(logits, labels), [logits]), peers
     )

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.sweep.measuring import Result
+from benchmarks.harness import short_name
+from benchmarks.sweep.cases import Result
 
 GOAL = 2  # times the best peer's speed
 RANKED = 12
@@ -24,7 +25,7 @@ def tables(results: Sequence[Result]) -> Iterator[str]:
         )
         for work, row in _by_work(own).items():
             cells = {result.input: _cell(result) for result in row}
-            beside = statistics.mode(result.beside.split(",")[0] for result in row)
+            beside = statistics.mode(short_name(result.beside) for result in row)
             yield f"| {work} | {beside} | {' | '.join(cells.get(column, '') for column in columns)} |"
 
 

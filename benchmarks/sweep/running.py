@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.sweep import commands, files, geometry, models, report, sparse
+from benchmarks.sweep.cases import Result, limits, measured
 from benchmarks.sweep.clouds import inputs
-from benchmarks.sweep.measuring import Result, limits, measured
 
 ON_INPUTS = {
     "sparse": ("Sparse and serialized ops", sparse.cases),

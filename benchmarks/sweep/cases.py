@@ -1,18 +1,15 @@
-"""What a case is, and how it is timed."""
+"""The sweep's cases and results, and the hardware's limits that stand in for a missing peer."""
 
 import functools
-import statistics
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from benchmarks.harness import Work, peak_megabytes
+from benchmarks.harness import Peer, Stopwatch, Work
 from linkconv import RowLinear
 
-SLOW = 0.5  # seconds; work that takes longer is timed once after its warm-up
 MEMORY, MATMUL = "memory's speed", "matmul's rate"
 
 
@@ -21,7 +18,7 @@ class Case(NamedTuple):
 
     work: str
     ours: Work
-    peers: dict[str, Work] | None = None
+    peers: Sequence[Peer] = ()
     flops: float = 0
     touched: float = 0
 
@@ -42,27 +39,15 @@ class Result(NamedTuple):
 
 
 def measured(group: str, name: str, case: Case, seconds: float) -> Result:
-    times = race({"": case.ours, **(case.peers or {})}, seconds)
-    ours = times.pop("")
-    if not times:
-        times = {MATMUL: case.flops / _matmul_rate()} if case.flops else {MEMORY: case.touched / _memory_rate()}
-    best = min(times, key=times.__getitem__)
-    return Result(group, case.work, name, ours, peak_megabytes(case.ours), best, times[best], not case.peers)
-
-
-def race(contenders: dict[str, Work], seconds: float) -> dict[str, float]:
-    """Median milliseconds, after a warm-up. They take turns, twice."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for work in contenders.values():
-        work()
-    for _ in range(2):
-        for name, work in contenders.items():
-            end, own = time.perf_counter() + seconds / 2, times[name]
-            while not own or (own[-1] < SLOW and time.perf_counter() < end):
-                start = time.perf_counter()
-                work()
-                own.append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(own) for name, own in times.items()}
+    stopwatch = Stopwatch(seconds, slow_calls=1)
+    row = stopwatch.versus(f"{case.work}, {name}", case.ours, case.peers)
+    if row.theirs is not None:
+        beside = row.peer, row.theirs
+    elif case.flops:
+        beside = MATMUL, case.flops / _matmul_rate()
+    else:
+        beside = MEMORY, case.touched / _memory_rate()
+    return Result(group, case.work, name, row.ours, stopwatch.peak_megabytes(case.ours), *beside, not case.peers)
 
 
 def size_of(*values: Any) -> float:
@@ -77,7 +62,7 @@ def streaming(work: str, ours: Callable[..., Any], *arguments: Any) -> Case:
 
 def inference(cases: Iterable[Case]) -> Iterable[Case]:
     for case in cases:
-        peers = {name: torch.no_grad()(work) for name, work in (case.peers or {}).items()}
+        peers = [peer.wrapped(torch.no_grad()) for peer in case.peers]
         yield case._replace(ours=torch.no_grad()(case.ours), peers=peers)
 
 
@@ -85,7 +70,7 @@ def inference(cases: Iterable[Case]) -> Iterable[Case]:
 def _memory_rate() -> float:
     """Bytes read and written in a millisecond."""
     source, target = torch.ones(2, 2**24)
-    return 2 * source.nbytes / race({"": lambda: target.copy_(source)}, 0.5)[""]
+    return 2 * source.nbytes / Stopwatch(0.5).race({"": lambda: target.copy_(source)})[""]
 
 
 @functools.cache
@@ -98,7 +83,7 @@ def _matmul_rate() -> float:
         "numpy": lambda: np.matmul(rows.numpy(), layer.weight.numpy(), out=out.numpy()),
         "linkconv": lambda: layer(rows),
     }
-    return 2 * rows.numel() * 256 / min(race(products, 0.5).values())
+    return 2 * rows.numel() * 256 / min(Stopwatch(0.5).race(products).values())
 
 
 def limits() -> str:
