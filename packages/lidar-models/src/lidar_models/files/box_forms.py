@@ -2,6 +2,8 @@
 
 import json
 import re
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +34,13 @@ class StoredBoxes(NamedTuple):
     @staticmethod
     def of(form: str, names: list[Any], rows: Any) -> "StoredBoxes":
         """From a row of a place and a rotation for each name."""
-        if wrong := [name for name in names if type(name) not in (str, int) or not _NAME.fullmatch(str(name))]:
+        distinct = set(names) if set(map(type, names)) == {str} else names
+        if wrong := [name for name in distinct if type(name) not in (str, int) or not _NAME.fullmatch(str(name))]:
             raise ValueError(f"a box's class must be a name or a whole number, but is {wrong[0]!r:.80}")
         table = np.array(rows, np.float64).reshape(len(names), -1 if names else 9)
         if not np.isfinite(table).all() or (table[:, 3:6] <= 0).any():
             raise ValueError("boxes must be finite, with a length, width and height above 0")
-        return StoredBoxes(form, [str(name) for name in names], table[:, :6], table[:, 6:])
+        return StoredBoxes(form, list(map(str, names)), table[:, :6], table[:, 6:])
 
 
 def parse_box_json(content: bytes) -> StoredBoxes:
@@ -50,16 +53,20 @@ def parse_box_json(content: bytes) -> StoredBoxes:
     is_list = isinstance(objects, list) and all(isinstance(box, dict) for box in objects)
     fields = objects[0] if is_list else ()
     if "psr" in fields:
-        rows = [_numbers(box["psr"], position="xyz", scale="xyz", rotation="xyz") for box in objects]
+        poses = [box["psr"] for box in objects]
+        rows: Any = np.hstack([_triples(poses, field, "xyz") for field in ("position", "scale", "rotation")])
         return StoredBoxes.of(SUSTECH, [box["obj_type"] for box in objects], rows)
     if "centroid" in fields:
-        rows = [_numbers(box, centroid="xyz", dimensions=SIZE, rotations="xyz") for box in objects]
+        keys = {"centroid": "xyz", "dimensions": SIZE, "rotations": "xyz"}
+        rows = np.hstack([_triples(objects, field, keys[field]) for field in keys])
         return StoredBoxes.of(CENTROIDS, [box["name"] for box in objects], rows)
     if "vertices" in fields:
         rows = [_from_vertices(box["vertices"]) for box in objects]
         return StoredBoxes.of(VERTICES, [box["name"] for box in objects], rows)
     if "center" in fields:
-        rows = [[*_numbers(box, center=range(3), size=range(3)), 0, 0, _number(box["yaw"])] for box in objects]
+        rows = np.zeros((len(objects), 9))
+        rows[:, :3], rows[:, 3:6] = _triples(objects, "center"), _triples(objects, "size")
+        rows[:, 8] = _numbers([box["yaw"] for box in objects])
         form = RESULTS if any("score" in box for box in objects) else OURS
         return StoredBoxes.of(form, [box["class"] for box in objects], rows)
     raise ValueError(
@@ -67,20 +74,19 @@ def parse_box_json(content: bytes) -> StoredBoxes:
     )
 
 
-def _numbers(box: dict[str, Any], **keys: Any) -> list[float]:
-    """The three numbers of each field, by their keys."""
-    for field, own in keys.items():
-        kind = list if isinstance(own, range) else dict
-        if not isinstance(box, dict) or not isinstance(box[field], kind) or len(box[field]) != 3:
-            wanted = "a list of three numbers" if kind is list else f"a table of {', '.join(own)}"
-            raise ValueError(f"a box's `{field}` must be {wanted}")
-    return [_number(box[field][key]) for field, own in keys.items() for key in own]
+def _triples(objects: list[Any], field: str, keys: Any = None) -> np.ndarray:
+    """(M, 3) from each object's field: a list, or a table with these keys."""
+    values = [box[field] for box in objects]
+    if set(map(type, values)) != {dict if keys else list} or set(map(len, values)) != {3}:
+        wanted = f"a table of {', '.join(keys)}" if keys else "a list of three numbers"
+        raise ValueError(f"a box's `{field}` must be {wanted}")
+    return _numbers(list(chain.from_iterable(map(itemgetter(*keys), values) if keys else values))).reshape(-1, 3)
 
 
-def _number(value: Any) -> float:
-    if type(value) not in (int, float, str):
-        raise ValueError(f"expected a number, but got {value!r:.80}")
-    return float(value)
+def _numbers(values: list[Any]) -> np.ndarray:
+    if wrong := set(map(type, values)) - {int, float, str}:
+        raise ValueError(f"expected a number, but got {next(value for value in values if type(value) in wrong)!r:.80}")
+    return np.array(values, np.float64)
 
 
 @np.errstate(all="ignore")  # what is not finite fails the comparison

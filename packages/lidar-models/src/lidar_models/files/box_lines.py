@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from lidar_models.files.box_forms import LINES, SIZE, StoredBoxes
 from lidar_models.support.settings import unknown
@@ -40,6 +41,11 @@ def column_roles(names: Sequence[str]) -> tuple[str, ...]:
 
 def parse_box_lines(text: str, columns: Sequence[str] = ()) -> StoredBoxes:
     """Without `columns`, they are those of the header, or else the usual ones."""
+    plain = [line.split() for line in text.splitlines()]
+    if not columns and all(len(cells) == 8 and cells[7].isidentifier() for cells in plain):  # as programs write them
+        with suppress(ValueError):
+            numbers = [[*map(float, cells[:6]), 0, 0, float(cells[6])] for cells in plain]
+            return StoredBoxes.of(LINES, [cells[7] for cells in plain], numbers)
     roles, names, rows, titles = column_roles(columns), list[str](), list[list[float]](), list[str]()
     for number, line in enumerate(text.splitlines(), 1):
         if len(line) > LONGEST_LINE:

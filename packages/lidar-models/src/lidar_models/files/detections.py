@@ -50,6 +50,9 @@ class BoxFormat(Settings):
         return unit
 
 
+_OURS = BoxFormat()
+
+
 def encode_detections(found: Boxes, classes: Sequence[str]) -> bytes:
     """A list with one object on each line."""
     columns = {"score": found.scores, "center": found.boxes[:, :3], "size": found.boxes[:, 3:6]}
@@ -86,9 +89,9 @@ def read_boxes(path: Path, settings: BoxFormat | None = None) -> tuple[np.ndarra
         >>> boxes.round(2).tolist(), names
         ([[8.0, 2.0, -1.0, 4.0, 2.0, 1.5, 1.57]], ['car'])
     """
-    settings = settings or BoxFormat()
+    settings = settings or _OURS
     stored = read_stored_boxes(path, settings)
-    if settings.labelcloud_angles is None:
+    if stored.form == CENTROIDS and settings.labelcloud_angles is None:
         settings = settings.model_copy(update={"labelcloud_angles": labelcloud_angles({path: stored}, settings)})
     return converted(path, stored, settings), stored.names
 
@@ -97,7 +100,7 @@ def read_stored_boxes(path: Path, settings: BoxFormat) -> StoredBoxes:
     if path.suffix.lower() == ".json":
         with naming(path, OverflowError, RecursionError):
             return parse_box_json(path.read_bytes())
-    if column_roles(settings.box_columns) == KITTI:
+    if settings.box_columns and column_roles(settings.box_columns) == KITTI:
         return _read_kitti(path)
     text = read_utf8(path)
     with naming(path):
