@@ -101,6 +101,33 @@ def test_pcd_padding_and_lists_survive(tmp_path, encoding):
         assert lzf.decompress(copied[8:], 10**4) == plain + np.full(30, 7, "i4").tobytes()
 
 
+@pytest.mark.parametrize("encoding", ["binary", "binary_compressed"])
+def test_pcd_padding_of_no_bytes(tmp_path, encoding):
+    header = "FIELDS x y _ z\nSIZE 4 4 1 4\nTYPE F F U F\nCOUNT 1 1 0 1\nWIDTH 30\nHEIGHT 1\nPOINTS 30\n"
+    rows = np.tile(np.float32([-1.11, -3.889, 0.327]), (30, 1))
+    packed = lzf.compress(rows.T.tobytes())
+    body = rows.tobytes() + bytes(99) if encoding == "binary" else struct.pack("<II", len(packed), 360) + packed
+    (tmp_path / "a.pcd").write_bytes(f"{header}DATA {encoding}\n".encode() + body)
+    np.testing.assert_array_equal(read_cloud(relabelled(tmp_path / "a.pcd", values=np.ones(30, "i4"))).xyz, rows)
+
+
+@pytest.mark.parametrize("alpha", [0, 0x4B, 0xFF])
+def test_packed_colours_as_bits_or_as_an_integer(tmp_path, alpha):
+    header = b"FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 1\nHEIGHT 1\nPOINTS 1\nDATA "
+    packed = alpha << 24 | 0x0A14C8
+    for body in b"ascii\n1 2 3 %d\n" % packed, b"binary\n" + struct.pack("<fffI", 1, 2, 3, packed):
+        (tmp_path / "a.pcd").write_bytes(header + body)
+        assert read_cloud(tmp_path / "a.pcd").colors.tolist() == [[10, 20, 200]]
+
+
+def test_points_past_the_headers_count_are_not_dropped(tmp_path):
+    for path in whole_files(tmp_path):
+        if path.suffix in (".pcd", ".ply"):
+            path.write_bytes(path.read_bytes().replace(b"POINTS 100", b"POINTS 90").replace(b"ex 100", b"ex 90"))
+            with pytest.raises(ValueError, match="more than the 90 points"):
+                read_cloud(path)
+
+
 def test_a_text_pcd_keeps_its_digits(tmp_path):
     header = "VERSION .5\nFIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 1\nHEIGHT 1\nPOINTS 1\nDATA ascii\n"
     (tmp_path / "a.pcd").write_text(header + "\n1e-20  nan\t3 1.4809146e-39 \r\n")
@@ -212,6 +239,26 @@ def test_a_row_of_units_and_an_empty_first_cell(tmp_path):
     np.testing.assert_array_equal(read_cloud(tmp_path / "a.csv").xyz, [[np.nan, 2, 3], [4, 5, 6]])
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "first"),
+    [
+        ("a.csv", "# frame 3\n# TIMESTAMP (ns),RANGE (mm),X1 (m),Y1 (m),Z1 (m)\n9,9,1,2,3\n9,9,4,5,6\n", [1, 2, 3]),
+        ("a.pts", "1\n1 2 3 90 10 20 30\n1\n4 5 6 200 240 250 260\n", [1, 2, 3]),
+        ("a.asc", "//X Y Z\n1 2 3\n#7 8 9\n4 5 6\n", [1, 2, 3]),
+        ("a.csv", "x,y,z\n#DIV/0!,2,3\n4,5,6\n", [np.nan, 2, 3]),
+        ("a.csv", "#WERT!;#NV;#N/A\n4;5;6\n", [np.nan] * 3),
+        ("a.csv", "x,y,z,i\n,,,0\n4,5,6,7\n", [np.nan] * 3),
+        ("a.txt", "1\t\t2\t\t3\n4\t\t5\t\t6\n", [1, 2, 3]),
+        ("a.csv", 'x,y,z,"the\nnote"\n1,2,3,"two\r\n\r\n# lines"\n4,5,6,5" pipe\n', [1, 2, 3]),
+    ],
+)
+def test_text_of_other_programs_keeps_every_row(tmp_path, name, text, first):
+    (tmp_path / name).write_bytes(text.encode())
+    copy = read_cloud(relabelled(tmp_path / name, values=LABELS[:2]))
+    np.testing.assert_array_equal([read_cloud(tmp_path / name).xyz, copy.xyz], [[first, [4, 5, 6]]] * 2)
+    assert copy.fields["prediction"].tolist() == [40, -1]
+
+
 def test_text_with_words_units_and_empty_cells(tmp_path):
     (tmp_path / "a.csv").write_text('Name,X (mm),Y (ft),Z,Class\n"P,1",1000,10,3, tree\nP2,2000,,4,road\n')
     cloud = read_cloud(tmp_path / "a.csv")
@@ -233,6 +280,9 @@ def test_text_with_words_units_and_empty_cells(tmp_path):
         ("about 1;2;3;4\n5;6;7;8\n", "line 1.*about"),
         ("1 5 5 5\n2 6 6 6\n3 7 7 7\n", "number the rows"),
         ("", "no rows"),
+        ("name,x,y,z\n#1,1,2,3\nP2,4,5,6\n", "line 2.*comment or a point"),
+        ('x,y,z,note\n1,2,3,"\n4,5,6,"\n', "quote that opens in line 2"),
+        ("ncols 3\nnrows 1\n1 2 3\n", "raster"),
     ],
 )
 def test_doubtful_text_is_explained(tmp_path, text, cause):

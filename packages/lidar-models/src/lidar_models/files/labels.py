@@ -1,14 +1,19 @@
 """Files of labels. SemanticKITTI's `.label` has a uint32 for each point, with the class's id in the low 16 bits."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from lidar_models.files.clouds.arrays import read_array
+from lidar_models.files.clouds.columns import LABEL_FIELDS
+from lidar_models.files.clouds.fields import plain_name
 from lidar_models.files.errors import naming
 
 _UNKNOWN = -2
+_NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 
 def read_labels(path: Path, ids: Sequence[Sequence[int]], ignored: Sequence[int], points: int | None) -> np.ndarray:
@@ -34,18 +39,48 @@ def decode_ids(path: Path, stored: np.ndarray, ids: Sequence[Sequence[int]], kno
 
 def read_stored_labels(path: Path) -> np.ndarray:
     """The values (N,) of a `.label` file, a `.npy` file, or text with a number or a word on each line."""
-    with naming(path, EOFError):
+    with naming(path, EOFError, OverflowError):
         if path.suffix.lower() == ".label":
-            if path.stat().st_size % 4:
-                raise ValueError("it is not a whole number of 32-bit labels; the file may be cut off")
-            return np.fromfile(path, "<u4") & 0xFFFF
-        if path.suffix.lower() == ".npy":
-            return read_array(path).ravel()
-        words = np.array([word for line in path.read_text(encoding="utf-8-sig").splitlines() if (word := line.strip())])
-    try:
-        return words.astype(np.float64)
-    except ValueError:
-        return words
+            return _read_packed(path)
+        if path.suffix.lower() != ".npy":
+            return _read_lines(path)
+        values = read_array(path)
+        if values.dtype.kind not in "biufSU":
+            raise ValueError(f"it must hold a whole number or a word for each point, but is of type {values.dtype}")
+        return np.char.decode(values.ravel(), "utf-8") if values.dtype.kind == "S" else values.ravel()
+
+
+def _read_packed(path: Path) -> np.ndarray:
+    if path.stat().st_size % 4:
+        raise ValueError("it is not a whole number of 32-bit labels; the file may be cut off")
+    stored = np.fromfile(path, "<u4")
+    ids = stored & 0xFFFF
+    if not ids.any() and stored.max(initial=0) >= 0x3F800000:  # 1.0, and no instance's number
+        raise ValueError("it holds floats; save the labels as uint32")
+    if len(stored) and stored[0].tobytes().strip(b"-0123456789.\r\n") == b"" and b"\n" in stored[:2].tobytes():
+        raise ValueError("it holds text, not uint32; name it NAME.labels")
+    return ids
+
+
+def _read_lines(path: Path) -> np.ndarray:
+    content = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in content or "\ufffd" in content:
+        raise ValueError("it is not text in UTF-8")
+    # A spreadsheet adds quotes, separators and a header.
+    words = [word for line in content.split("\n") if (word := line.strip(' \t\xa0,;"\x1a'))]
+    words = words[1:] if words and plain_name(words[0]) in LABEL_FIELDS else words
+    with suppress(ValueError):
+        return np.array(words, np.float64)
+    found = dict.fromkeys(words)
+    if all(re.fullmatch(r"-?\d+(,0+)?", word) for word in found):
+        return np.array([word.partition(",")[0] for word in words], np.float64)
+    # A word among mostly numbers is a slip or a title, and would make a word of every number.
+    numbers = {word for word in found if re.fullmatch(_NUMBER, word)}
+    are_numbers = sum(word in numbers for word in words) > len(words) / 2
+    for word in found:
+        if len(word) > 200 or re.match(rf"{_NUMBER}[\s,;|]+{_NUMBER}\b", word) or (are_numbers and word not in numbers):
+            raise ValueError(f"each line must hold one label, all numbers or all names, but one is {word[:80]!r}")
+    return np.array(words)
 
 
 def no_label_id(ids: Sequence[int]) -> int:

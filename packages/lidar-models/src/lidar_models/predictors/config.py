@@ -12,6 +12,7 @@ from torch import Tensor
 from lidar_models.datasets.own import OwnData
 from lidar_models.datasets.profile import field_of
 from lidar_models.datasets.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, extent_of, lies_far
+from lidar_models.files.clouds.unnamed import intensity_is_red
 from lidar_models.models import ARCHITECTURES, Architecture
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import Settings, look_up
@@ -103,6 +104,8 @@ class ModelSettings(Settings):
 
     def inputs_of(self, cloud: Cloud) -> Cloud:
         """The cloud with only the intensity, colours and normals that the model takes, which it must have."""
+        if COLORS[0] not in self.input_channels and intensity_is_red(cloud):
+            cloud = replace(cloud, intensity=None)
         for group, name in (INTENSITY, "intensity"), (COLORS, "colors"), (NORMALS, "normals"):
             column = getattr(cloud, name)
             if group[0] not in self.input_channels:

@@ -2,6 +2,7 @@
 
 import csv
 import struct
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -10,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lidar_models.files.clouds import arrays, las, packed, pcd, ply, text
-from lidar_models.files.clouds.columns import Hints, role_of
+from lidar_models.files.clouds import arrays, las, las_copy, packed, pcd, ply, text
+from lidar_models.files.clouds.columns import RESULT_FIELD, Hints, role_of
 from lidar_models.files.clouds.fields import as_type, metres_per
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder
 from lidar_models.files.errors import naming
@@ -39,8 +40,8 @@ FORMATS = {
     ".npz": Format(arrays.read_npz),
     ".pcd": Format(pcd.read, pcd.write),
     ".ply": Format(ply.read, ply.write),
-    ".las": Format(las.read, las.write),
-    ".laz": Format(las.read, las.write),
+    ".las": Format(las.read, las_copy.write),
+    ".laz": Format(las.read, las_copy.write),
     **dict.fromkeys([".xyz", ".csv", ".tsv", ".txt", ".pts", ".asc"], _TEXT),
 }
 _UNREADABLE = ".e57", ".ptx", ".ptg", ".rcp", ".rcs", ".fls", ".zfs", ".rxp", ".rdbx", ".lvx", ".lvx2", ".pcap", ".osf"
@@ -102,11 +103,12 @@ def check_field(source: Path, field: str, values: np.ndarray, *, columns: Column
         columns: as for `read_cloud`.
     """
     write, values = FORMATS[source.suffix.lower()].write, np.asarray(values)
-    is_new = field.startswith("prediction")  # ours always fit, and a survey is slow to read
-    cloud = None if is_new or write is las.write else read_cloud(source, columns=columns)
+    with source.open("rb") as file:  # a survey is slow to read, and a new field always fits
+        is_new = field.startswith(RESULT_FIELD) and field.encode() not in file.read(2**16)
+    cloud = None if is_new or write is las_copy.write else read_cloud(source, columns=columns)
     with naming(source, *_DAMAGE):
-        if write is las.write:
-            las.check_field(source, field, values)
+        if write is las_copy.write:
+            las_copy.check_field(source, field, values)
         elif write is arrays.write_npy:
             arrays.check_npy(source, field, values)
         if cloud is not None and field in cloud.fields:
@@ -162,18 +164,7 @@ def list_folder(path: Path) -> Listing:
         if file.suffix.lower() in (*FORMATS, *_UNREADABLE) and not file.name.endswith(_VOTENET_LABELS)
     ]
     files = list(dict.fromkeys(file.parent if file.parent in scenes else file for file in files))
-    for suffix, is_labels in (".txt", lambda _: True), (".npy", _is_one_column):
-        owners = {
-            file.with_suffix("")
-            for file in files
-            if file.suffix.lower() != suffix
-            and not (suffix == ".txt" and file.suffix.lower() == ".npy" and _is_one_column(file))
-        }
-        files = [
-            file
-            for file in files
-            if not (file.suffix.lower() == suffix and file.with_suffix("") in owners and is_labels(file))
-        ]
+    files = _without_label_files(files)
     readable = [file for file in files if file in scenes or file.suffix.lower() in FORMATS]
     others = [file for file in readable if file.suffix.lower() != ".txt" and not _is_notes(file)]
     # Beside clouds of other formats, .txt files are notes or poses. With no cloud at all, reading the tables says why.
@@ -183,6 +174,15 @@ def list_folder(path: Path) -> Listing:
         raise FileNotFoundError(f"{path} holds no point clouds ({', '.join(FORMATS)}){found}")
     taken = set(clouds)
     return Listing(clouds, [file for file in files if file not in taken])
+
+
+def _without_label_files(files: list[Path]) -> list[Path]:
+    """Those are a `.txt`, or a `.npy` of one column, with the name of a cloud beside it."""
+    names = Counter(file.with_suffix("") for file in files)
+    shared = {file for file in files if file.suffix.lower() == ".npy" and names[file.with_suffix("")] > 1}
+    files = [file for file in files if not (file in shared and _is_one_column(file))]
+    names = Counter(file.with_suffix("") for file in files)
+    return [file for file in files if file.suffix.lower() != ".txt" or names[file.with_suffix("")] == 1]
 
 
 def _is_notes(file: Path) -> bool:

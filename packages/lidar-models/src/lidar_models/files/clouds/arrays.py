@@ -77,7 +77,7 @@ def _array_header(file: IO[bytes], room: Callable[[], int]) -> tuple[tuple[int, 
 
 def read_npz(path: Path, hints: Hints) -> Cloud:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
             if "pc.npy" not in archive.namelist():
                 raise ValueError("it has no array named `pc`, as VoteNet's clouds do")
             with archive.open("pc.npy") as file:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from lidar_models.files.clouds.columns import Hints, column_names, named_cloud, unnamed_cloud
+from lidar_models.files.clouds.columns import RESULT_FIELD, Hints, column_names, named_cloud, unnamed_cloud
 from lidar_models.files.clouds.fields import AXES, METRES, check_count, columns_of, find_field
 from lidar_models.structures.cloud import Cloud
 
@@ -35,7 +35,7 @@ class Dialect(NamedTuple):
     fields: list[str]  # the names of all columns
     is_named: bool  # by a header, the format or the user
     numeric: list[bool]
-    empty: list[bool]  # of a column that only a separator at the start or end of each line makes
+    empty: list[bool]  # of a column that only a spare separator makes
     decimal_comma: bool
     counts_points: bool  # whether a number alone on a line is the count of the rows below, as in .pts
 
@@ -74,7 +74,7 @@ def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hin
     dialect, labels = _dialect(source, hints), iter(values.tolist())
     names = dialect.fields
     separator, column = dialect.separator, names.index(field) if field in names else None
-    is_signed = dialect.header is None and (column is None or field.startswith("prediction"))
+    is_signed = dialect.header is None and (column is None or field.startswith(RESULT_FIELD))
     gap = re.escape(separator) if separator != " " else r"[ \t]+"
     between_cells = re.compile(rf'{gap}(?=(?:[^"]*"[^"]*")*[^"]*$)')
     with _open(source, "utf-8") as file, _open(target, "utf-8", "w") as copy:
@@ -219,23 +219,26 @@ def _dialect(path: Path, hints: Hints) -> Dialect:
     width = len(_cells(lines[start], separator))
     # A row above that one with a faulty cell is no title, and must not be lost.
     above = [(number, _cells(line, separator)) for number, line in enumerate(lines[:start]) if _is_row(line)]
-    start = next((number for number, cells in above if len(cells) == width and _count_numbers(cells) >= 2), start)
+    title = max((number for number, cells in above if _count_axes(cells) >= 2), default=-1)
+    faulty = (number for number, cells in above if number > title and len(cells) == width and _is_faulty_row(cells))
+    start = next(faulty, start)
     header, names = _header(lines[:start], separator, width, hints.columns is not None)
 
     rows = [_cells(line, separator) for line in lines[start : start + FIRST_ROWS] if _is_row(line)]
     columns = [list(filter(None, column)) for column in zip(*(row for row in rows if len(row) == width), strict=True)]
     is_named, is_pts = any(names), path.suffix.lower() == ".pts"
     filled = [at for at, column in enumerate(columns) if column or names[at]]
-    empty = [not filled[0] <= at <= filled[-1] and len(filled) >= 3 and (at > 0 or not is_named) for at in range(width)]
+    kept = list(range(width)) if len(filled) < 3 else filled
     if not is_named:
-        results = len(list(itertools.takewhile(_are_results, [columns[at] for at in filled[:2:-1]])))
-        results *= not any(cell.startswith("+") for at in filled[:3] for cell in columns[at])
-        kept = [at for at in range(width) if not empty[at] and (at in filled or at < filled[-1 - results])]
-        empty = [at not in kept for at in range(width)]
+        results = _count_results(path, start, separator, [columns[at] for at in filled])
+        if len(filled) >= 3 and filled[2] == filled[0] + 2:  # the separator is not doubled, so a gap is a column
+            kept = sorted({*filled, *range(filled[0], filled[-1 - results])})
         if is_pts and hints.columns is None:
             hints = hints._replace(columns=PTS_COLUMNS.get(len(kept) - results))
-        given = dict(zip(kept, column_names(len(kept), results, hints), strict=True))
-        names, is_named = [given.get(at, f"empty{at + 1}") for at in range(width)], hints.columns is not None
+        for at, name in zip(kept, column_names(len(kept), results, hints), strict=True):
+            names[at] = "" if re.fullmatch(r"column\d+", name) else name
+        is_named = hints.columns is not None
+    empty = [at not in kept for at in range(width)]
     axes = {find_field(names, choices) for choices in AXES}
     numeric = [
         name in axes or _count_numbers(column) >= (min(len(column), 1) if header is None else len(column))
@@ -255,8 +258,24 @@ def _dialect(path: Path, hints: Hints) -> Dialect:
     return Dialect(separator, header, start, fields, is_named, numeric, empty, decimal_comma, is_pts)
 
 
-def _are_results(cells: Sequence[str]) -> bool:
-    return all(map(_RESULT_CELL.fullmatch, cells))
+def _is_faulty_row(cells: Sequence[str]) -> bool:
+    """Whether cells with too few numbers are a point all the same: a title has words, or stands in the first cell."""
+    numbers = _count_numbers(cells)
+    return numbers >= 2 or (numbers == 1 and not cells[0] and sum(map(bool, cells)) == 1)
+
+
+def _count_results(path: Path, start: int, separator: str, columns: Sequence[Sequence[str]]) -> int:
+    """How many of the last columns `write` added, given the cells of their first rows."""
+    are_signed = [all(map(_RESULT_CELL.fullmatch, cells)) for cells in columns]
+    count = 0 if all(are_signed[:1]) else len(list(itertools.takewhile(bool, are_signed[:2:-1])))
+    if not count:
+        return 0
+    with _open(path) as file:  # the user's own labels may also start with many a -1
+        rows = (
+            list(filter(None, _cells(line, separator))) for line in itertools.islice(file, start, None) if _is_row(line)
+        )
+        cells = next((cells[-count:] for cells in rows if len(cells) > 3 and "-1" not in cells[-1:]), [])
+    return sum(cell.startswith("+") for cell in cells)
 
 
 def _count_axes(names: Sequence[str]) -> int:

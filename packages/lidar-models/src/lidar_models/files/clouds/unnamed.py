@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lidar_models.structures.cloud import Cloud
+
 SAMPLE = 500  # rows
 Features = tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]
 
@@ -36,6 +38,15 @@ def guess_features(columns: Sequence[np.ndarray]) -> Features:
         return None if start is None else np.stack(columns[start : start + 3], axis=1)
 
     return None if normals == 0 or is_red else columns[0], stacked(colors), stacked(normals)
+
+
+def intensity_is_red(cloud: Cloud) -> bool:
+    """Whether the column that `guess_features` left in both roles is evidently a colour: one of three like bytes."""
+    if cloud.intensity is None or cloud.colors is None or "column4" not in list(cloud.fields):
+        return False
+    sample = cloud.colors[:: len(cloud) // SAMPLE | 1].astype(np.float64)
+    are_bytes = sample.max(initial=0) > 1 and not (sample % 1).any()
+    return bool(are_bytes and _are_balanced(sample) and np.array_equal(cloud.intensity, cloud.colors[:, 0]))
 
 
 def _are_normals(triple: np.ndarray, follow_colors: bool) -> bool:
