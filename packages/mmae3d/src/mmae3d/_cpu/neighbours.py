@@ -1,11 +1,12 @@
-"""Nearest neighbours. Candidates within a falling bound are piled up unsorted, and ranked once at the end."""
+"""k nearest neighbours. Candidates within a falling bound are piled up unsorted, and ranked once at the end."""
 
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from mmae3d._cpu.tree import LEAF, build, curve_key, distances_to, gaps_to, query_parts, row_of, spread_point
+from mmae3d._cpu.curve import UNSORTED, curve_key, is_crowded, row_of
+from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, query_parts, reaches_to, spread_point
 from mmae3d._cpu.vectors import (
     LANES,
     at_most,
@@ -24,27 +25,33 @@ from mmae3d._launch import helper, share, threaded
 
 
 def knn(out: Tensor, queries: Tensor, points: Tensor) -> None:
-    trees, parts = build(points), query_parts(out)
-    room = 3 * min(out.shape[2], points.shape[1]) + 4 * LEAF
+    k = min(out.shape[2], points.shape[1])
+    trees, parts = build(points, copies=k), query_parts(out)
+    room = 3 * k + 4 * LEAF
     piles = np.empty((parts, room), trees.xyz.dtype), np.empty((parts, room), np.int64)
-    _knn(parts, out, queries, points.shape[1], *trees, *piles)
+    _knn(parts, out, queries, k, *trees, *piles)
 
 
 @threaded
 def _knn(
-    part: int, parts: int, out: Any, queries: Any, count: int, xyz: Any, keys: Any, leaves: Any, branches: Any,
-    frames: Any, distances: Any, rows: Any,
+    part: int, parts: int, out: Any, queries: Any, k: int, xyz: Any, keys: Any, leaves: Any, branches: Any,
+    frames: Any, sizes: Any, distances: Any, rows: Any,
 ) -> None:  # fmt: skip
-    k, leaf_count = min(out.shape[2], count), keys.shape[1] // LEAF
-    pile, window = (distances[part], rows[part]), min(leaf_count, (2 * k + LEAF - 1) // LEAF)
+    pile = distances[part], rows[part]
     first, end = share(out.shape[0] * out.shape[1], part, parts)
     cloud, query = divmod(first, out.shape[1])
     for _ in range(first, end):
+        count = sizes[cloud]
+        leaf_count = (count + LEAF - 1) // LEAF
+        window = min(leaf_count, (2 * k + LEAF - 1) // LEAF)
         point, nearest = spread_point(queries[cloud, query]), out[cloud, query, :k]
         tree, size, bound = (xyz[cloud], keys[cloud], count), 0, distances.dtype.type(np.inf)
         home = 0  # the leaves around the query's place on the curve go first, to give a tight bound
         if window < leaf_count:
-            place = _half_leaf_of(keys[cloud], count, curve_key(queries[cloud, query], frames[cloud]))
+            curve = keys[cloud, :count]
+            place = _half_leaf_of(curve, curve_key(queries[cloud, query], frames[cloud]))
+            if is_crowded(curve, (place + 1) * LANES) or is_crowded(curve, place * LANES - UNSORTED):
+                place = 2 * _tightest_leaf(leaves[cloud], branches[cloud], point)  # the curve is too coarse here
             home = max(0, min((place + 1 - window) // 2, leaf_count - window))
         for leaf in range(home, home + window):
             size, bound = _visit(leaf, point, tree, pile, size, bound, k)
@@ -70,8 +77,8 @@ def _knn(
 
 
 @helper
-def _half_leaf_of(keys: Any, count: int, key: int) -> int:
-    place, size = 0, -(-count // LANES)
+def _half_leaf_of(keys: Any, key: int) -> int:
+    place, size = 0, -(-len(keys) // LANES)
     while size > 1:
         half = size >> 1
         place += half * (keys[(place + half) * LANES] <= key)
@@ -80,12 +87,34 @@ def _half_leaf_of(keys: Any, count: int, key: int) -> int:
 
 
 @helper
+def _tightest_leaf(leaves: Any, branches: Any, point: tuple) -> int:
+    """The leaf whose farthest corner is nearest to the point."""
+    best, bound = 0, leaves.dtype.type(np.inf)
+    for start in range(0, branches.shape[1], LANES):
+        gaps = gaps_to(branches, start, point)
+        near_branches = below(gaps, spread(bound))
+        while near_branches:
+            first_leaf = (start + lowest_bit(near_branches)) * LANES
+            reaches = reaches_to(leaves, first_leaf, point)
+            if below(reaches, spread(bound)):
+                bound = _smallest(reaches, leaves)
+                best = first_leaf + lowest_bit(at_most(reaches, spread(bound)))
+            near_branches &= (near_branches - 1) & below(gaps, spread(bound))
+    return best
+
+
+@helper
+def _smallest(vector: Any, like: Any) -> Any:
+    return -largest(subtract(spread(like.dtype.type(0)), vector))
+
+
+@helper
 def _visit(leaf: int, point: tuple, tree: tuple, pile: tuple, size: int, bound: Any, k: int) -> tuple:
     """Add a leaf's points within the bound to the pile."""
     (xyz, keys, count), (distances, rows), start = tree, pile, leaf * LEAF
     one, two = distances_to(xyz, start, point), distances_to(xyz, start + LANES, point)
     if k == 1:
-        bound = min(bound, -largest(subtract(spread(distances.dtype.type(0)), minimum(one, two))))
+        bound = min(bound, _smallest(minimum(one, two), distances))
     spare = len(distances) - LEAF
     store(distances, spare, one)
     store(distances, spare + LANES, two)

@@ -1,17 +1,18 @@
-"""Farthest-point sampling. A new sample visits only the boxes that are nearer to it than their farthest point was."""
+"""Farthest point sampling. A new sample visits only the boxes that are nearer to it than their farthest point was."""
 
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, row_of, spread_point
+from mmae3d._cpu.curve import row_of
+from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, spread_point
 from mmae3d._cpu.vectors import LANES, at_most, below, largest, load, lowest_bit, maximum, minimum, spread, store
 from mmae3d._launch import helper, share, thread_count, threaded
 
 
 def farthest_point_sample(out: Tensor, points: Tensor) -> None:
-    trees = build(points)
+    trees = build(points, copies=1)
     # Each point's squared distance to its nearest sample, and the greatest in each leaf and branch. Padding has −1.
     levels = [np.where(np.isfinite(level[:, 0]), np.inf, -1).astype(level.dtype) for level in (trees.xyz, *trees[2:4])]
     _sample(min(len(points), thread_count()), out, points, *trees[:4], *levels)
@@ -54,7 +55,7 @@ def _add(sample: tuple, xyz: Any, leaves: Any, branches: Any, levels: tuple) -> 
 
 @helper
 def _farthest(keys: Any, levels: tuple) -> int:
-    """The lowest row at the greatest distance."""
+    """The lowest index at the greatest distance."""
     nearest, in_leaf, in_branch = levels
     top = load(in_branch, 0)
     for start in range(LANES, len(in_branch), LANES):

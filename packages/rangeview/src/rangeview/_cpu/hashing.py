@@ -7,9 +7,9 @@ from rangeview._launch import helper
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def new_table(items: int) -> np.ndarray:
-    """Empty slots: a power of two, and over twice `items`."""
-    return np.full(2 << items.bit_length(), -1, np.int32)
+def new_table(items: int, *tables: int) -> np.ndarray:
+    """Empty slots: a power of two, and over twice `items`. `tables` are leading dimensions."""
+    return np.full((*tables, 2 << items.bit_length()), -1, np.int32)
 
 
 @helper

@@ -43,7 +43,10 @@ def take_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
         return reference.take_rows(rows, index, fill)
     out, channels = rows.new_empty(len(index), rows.shape[1]), rows.shape[1]
     unrolled = (0,) * channels if 0 < channels <= 5 else np.empty(channels)  # a tuple's length is compiled in
-    _copy_rows(parts_for(out.numel(), 20_000), out, rows, index, rows.new_full((channels,), fill), unrolled)
+    is_stray = np.zeros(1, np.bool_)
+    _copy_rows(parts_for(out.numel(), 20_000), out, rows, index, rows.new_full((channels,), fill), unrolled, is_stray)
+    if is_stray[0]:
+        raise IndexError("index out of range")  # as torch says in the other back ends
     return out
 
 
@@ -98,10 +101,16 @@ def _keep_nearest(index: Any, claims: Any, pixel: Any, range_bits: Any) -> None:
 
 
 @threaded
-def _copy_rows(part: int, parts: int, out: Any, rows: Any, index: Any, fill: Any, channels: Any) -> None:
+def _copy_rows(part: int, parts: int, out: Any, rows: Any, index: Any, fill: Any, channels: Any, is_stray: Any) -> None:
     start, end = share(len(index), part, parts)
     for row in range(np.uint64(start), np.uint64(end)):
-        source = rows[index[row]] if index[row] >= 0 else fill
+        place = np.uint64(index[row])  # so that a negative index is past the end too
+        if place < np.uint64(len(rows)):
+            source = rows[place]
+        else:
+            source = fill
+            if index[row] != -1:
+                is_stray[0] = True
         for channel in range(len(channels)):
             out[row, channel] = source[channel]
 

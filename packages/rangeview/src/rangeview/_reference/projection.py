@@ -6,6 +6,8 @@ from torch.nn import functional
 
 from rangeview._dispatch import precise
 
+VOTES_AT_ONCE = 1 << 22
+
 
 def project(
     index: Tensor,
@@ -51,6 +53,15 @@ def take_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
 
 
 def vote(
+    pixel: Tensor, ranges: Tensor, range_image: Tensor, labels: Tensor, scales: Tensor, neighbours: int, cutoff: float,
+    wraps: bool,
+) -> Tensor:  # fmt: skip
+    step = VOTES_AT_ONCE // max(scales.numel(), neighbours**2)
+    blocks = zip(pixel.split(step), ranges.split(step), strict=True)
+    return torch.cat([_vote(*block, range_image, labels, scales, neighbours, cutoff, wraps) for block in blocks])
+
+
+def _vote(
     pixel: Tensor, ranges: Tensor, range_image: Tensor, labels: Tensor, scales: Tensor, neighbours: int, cutoff: float,
     wraps: bool,
 ) -> Tensor:  # fmt: skip
