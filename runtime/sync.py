@@ -11,6 +11,8 @@ CORE = ("_backends.py", "_dispatch.py", "_launch.py")
 # Each package's source folder, and the files that it takes.
 COPIES = {
     "linkconv/src/linkconv": (*CORE, "_vectors.py"),
+    "mmae3d/src/mmae3d": (*CORE, "_vectors.py"),
+    "rangeview/src/rangeview": CORE,
 }
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 from lasermix import laser_mix
@@ -117,3 +118,25 @@ def test_tiny_and_uneven_batches_train(device, method, sizes, other_sizes, autoc
         sum(method(Scans.of(clouds, labels), Scans.of(others)).values()).backward()
     method.update()
     assert all(value.grad.isfinite().all() for value in method.parameters() if value.requires_grad)
+
+
+@pytest.mark.parametrize(("dtype", "last"), [(torch.uint8, 255), (torch.int64, 10**12)])
+def test_scans_may_have_any_numbers(dtype, last):
+    points, labels, batch = torch.randn(20, 4), torch.randint(3, (20,)), torch.arange(20) % 2
+    method, sparse = LaserMix(Network(), mix=BANDS), (batch * last).to(dtype)
+    assert_close(method((points, sparse, labels), (-points, sparse)), method((points, batch, labels), (-points, batch)))
+
+
+@pytest.mark.parametrize("make", METHODS)
+def test_forward_mode_agrees_with_the_backward_pass(make):
+    method, points, direction = make(Network()), torch.randn(30, 4), torch.randn(30, 4)
+    batch, labels = torch.zeros(30).long(), torch.randint(3, (30,))
+
+    def loss(points):
+        losses = method((points, batch, labels), (points.flip(1), batch), generator=np.random.default_rng(0))
+        return sum(losses.values())
+
+    with forward_ad.dual_level():
+        slope = forward_ad.unpack_dual(loss(forward_ad.make_dual(points, direction))).tangent
+    (gradient,) = torch.autograd.grad(loss(points.requires_grad_()), points)
+    assert_close(slope, (gradient * direction).sum(), rtol=1e-3, atol=1e-4)

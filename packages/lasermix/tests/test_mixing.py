@@ -166,7 +166,15 @@ print(lasermix.split_labelled(100, 0.1, seed=3)[0].tolist(), "torch" in sys.modu
     assert printed.strip() == f"{split_labelled(100, 0.1, seed=3)[0].tolist()} False"
 
 
-@pytest.mark.parametrize("module", ["areas", "mixing", "prior", "splits"])
+@pytest.mark.parametrize(
+    "module", ["areas", "mixing", "prior", "splits", "training.base", "training.pseudo_labels", "training.teacher"]
+)
 def test_docstring_examples(module):
     results = doctest.testmod(importlib.import_module(f"lasermix.{module}"))
     assert results.attempted > results.failed == 0
+
+
+def test_counts_may_be_small_numpy_integers():
+    a, b = np.random.default_rng(0).normal(size=(2, 200, 3))
+    found = laser_mix(a, b, areas=np.uint8(130), sectors=np.uint8(2))(a, b)
+    np.testing.assert_equal(found, laser_mix(a, b, areas=130, sectors=2)(a, b))

@@ -182,3 +182,25 @@ def test_an_overflow_gives_a_loss_that_a_gradient_scaler_can_skip():
 def test_without_dropout_training_takes_the_fused_attention():
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # an error if it cannot
         assert EncoderLayer(32, 4, dropout=0)(torch.rand(2, 9, 32)).requires_grad
+
+
+def test_a_mask_of_another_shape_is_refused():
+    model = PiMAE(modalities="points", samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+    tokens = model.tokenize(torch.rand(2, 20, 3), None)
+    with pytest.raises(ValueError, match=r"point_mask must have shape \(2, 5\)"):
+        model.reconstruct(tokens, (torch.arange(4) < 3).expand(2, -1), None)
+
+
+def test_forward_mode_agrees_with_the_backward_pass():
+    sizes = {"image_size": (32, 32), "samples": 16, "groups": 5, "group_size": 4, "width": 16, "decoder_width": 12}
+    model = PiMAE(**sizes, cross_target="none", masking="random").eval()
+    points, images, direction = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.randn(1, 20, 3)
+
+    def loss(points):
+        with sdpa_kernel(SDPBackend.MATH):  # torch's fused attention has no forward mode
+            return sum(model(points, images, None, generator=torch.Generator().manual_seed(0)).losses.values())
+
+    slope = torch.func.jvp(loss, (points,), (direction,))[1]
+    (gradient,) = torch.autograd.grad(loss(points.requires_grad_()), points)
+    assert slope.abs() > 0.01
+    torch.testing.assert_close(slope, (gradient * direction).sum(), rtol=1e-3, atol=1e-5)

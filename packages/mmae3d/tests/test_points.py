@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmae3d import ball_query, chamfer_distance, farthest_point_sample, gather_points, knn
+from mmae3d._cpu import tree
 
 
 def distances(queries, points):
@@ -39,12 +40,12 @@ def test_on_a_lattice_full_of_ties(device, seed, batch, count, k, side):
     check_all(cloud[:, :4], cloud[:, 4:], k, float(side // 2 + 1), device)
 
 
-@settings(max_examples=60)
+@settings(max_examples=80)
 @given(
     st.integers(0, 999),
     st.sampled_from([31, 32, 33, 128, 129, 512, 513, 4097, 9000]),
     st.sampled_from([1, 2, 16, 33, 150]),
-    st.sampled_from(["ball", "plane", "lattice", "copies", "outliers"]),
+    st.sampled_from(["ball", "plane", "lattice", "copies", "outliers", "far", "nested", "repeated"]),
     st.sampled_from([0, 0.3, 2, np.inf]),
 )
 def test_through_every_level_of_the_tree(seed, count, k, kind, radius):
@@ -56,8 +57,39 @@ def test_through_every_level_of_the_tree(seed, count, k, kind, radius):
         "lattice": cloud.round(),
         "copies": cloud * (random.random((2, count + 20, 1)) < 0.05),
         "outliers": cloud**15,
+        "far": np.where(np.arange(count + 20)[:, None] == 20, 1e9, cloud),
+        "nested": cloud * 1e-4 ** random.integers(4, size=(2, count + 20, 1)),
+        "repeated": cloud[:, random.integers(40, size=count + 20)],
     }[kind].astype(np.float32)
     check_all(cloud[:, :20], cloud[:, 20:], k, radius)
+
+
+def leaves_around(cloud, copies):
+    """The most leaves whose boxes hold one point of the cloud. A search from that point visits them all."""
+    boxes = tree.build(cloud[None], copies).leaves[0]
+    points = cloud[::101, :, None].numpy()
+    return ((boxes[:3] <= points) & (points <= boxes[3:])).all(1).sum(1).max()
+
+
+@pytest.mark.parametrize("kind", ["half equal", "one far", "origin and UTM", "repeated"])
+def test_degenerate_clouds_do_not_crowd_the_tree(kind):
+    cloud = torch.rand(20_000, 3, dtype=torch.float64)
+    usual = leaves_around(cloud, 16)
+    if kind == "one far":
+        cloud[0] = 1e9
+    elif kind == "repeated":
+        cloud = cloud[:20].repeat(1000, 1)
+    else:
+        cloud += 4e6 * (kind == "origin and UTM")
+        cloud[1::2] = 0
+    assert leaves_around(cloud, 16) <= 2 * usual < 50
+
+
+def test_points_whose_distances_overflow():
+    cloud = torch.randn(1, 300, 3, dtype=torch.float64)
+    cloud[0, :2] = torch.tensor([[1e308], [-1e308]], dtype=torch.float64)
+    with np.errstate(over="ignore"):
+        check_all(cloud[:, :4].numpy(), cloud.numpy(), 5, 1.0)
 
 
 def test_on_a_real_cloud(samples):
@@ -101,6 +133,24 @@ def test_gathering_and_its_gradient():
     gathered = gather_points(values, torch.tensor([[[2, -1], [2, 0]], [[-1, 1], [0, 0]]]))
     assert gathered[..., 0].tolist() == [[[3, 0], [3, 1]], [[0, 5], [4, 4]]]
     assert torch.autograd.grad(gathered.sum(), values)[0][..., 0].tolist() == [[1, 0, 2], [2, 1, 0]]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32])
+def test_gathering_by_the_largest_index_of_a_type(dtype):
+    last = min(torch.iinfo(dtype).max, 70_000)
+    values = torch.randn(2, last + 1, 1, requires_grad=True)
+    index = torch.tensor([[last, -1 if dtype.is_signed else 0]] * 2)
+    found, expected = gather_points(values, index.to(dtype)), values[:, index[0]] * (index >= 0)[..., None]
+    assert found.equal(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(result.sum(), values) for result in (found, expected)))
+
+
+def test_the_jvp_of_gathering():
+    values, tangent, index = torch.randn(2, 3, 1), torch.arange(1.0, 7).view(2, 3, 1), torch.tensor([[2, -1], [0, 1]])
+    found = torch.func.jvp(lambda values: gather_points(values, index), (values,), (tangent,))[1]
+    assert found[..., 0].tolist() == [[3, 0], [4, 5]]
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        torch.func.jvp(lambda values: gather_points(values, index + 1), (values,), (tangent,))
 
 
 @pytest.mark.parametrize(

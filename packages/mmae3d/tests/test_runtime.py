@@ -10,7 +10,7 @@ import torch
 
 import mmae3d
 from integration.numba_cuda_tools import assert_all_kernels_compile
-from mmae3d import _dispatch, _launch
+from mmae3d import _backends, _launch
 
 
 def every_op(points):
@@ -59,16 +59,16 @@ def test_torch_compile_takes_the_ops_as_one_graph():
     torch.testing.assert_close(torch.autograd.grad(found[0], points), torch.autograd.grad(expected[0], points))
 
 
-@pytest.mark.parametrize("module", ["points", "camera", "layers"])
+@pytest.mark.parametrize("module", ["points", "camera", "layers", "pimae.model", "pimae.tokens"])
 def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(f"mmae3d.{module}"), extraglobs={"torch": torch})
+    results = doctest.testmod(importlib.import_module(f"mmae3d.{module}"))
     assert results.attempted > results.failed == 0
 
 
 def test_the_threads_of_a_block_agree_on_each_sample(device, request, monkeypatch):
     points = torch.randint(3, (3, 21, 3)).float()
     with monkeypatch.context() as patch:
-        patch.setattr(_dispatch, "backend_name", lambda tensor: "reference")
+        patch.setattr(_backends, "forced", "reference")
         expected = mmae3d.farthest_point_sample(points, 6)
 
     def in_blocks_of_four(body, _, arguments):  # the usual emulation has one thread in a block
@@ -91,6 +91,6 @@ def test_cuda_kernels_compile(monkeypatch, capability, dtype):
 
     calls = []
     monkeypatch.setattr(_launch, "_start_numba", lambda *call: calls.append(call))
-    monkeypatch.setattr(_dispatch, "backend_name", lambda tensor: "cuda")
+    monkeypatch.setattr(_backends, "forced", "cuda")
     every_op(torch.rand(2, 9, 3, dtype=dtype))
     assert_all_kernels_compile(_cuda, _launch, calls, capability)

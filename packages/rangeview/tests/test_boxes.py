@@ -1,3 +1,4 @@
+import functools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from shapely import affinity
 
 from rangeview import box_corners, box_giou_3d, box_iou_3d, box_iou_bev, count_points_in_boxes, points_in_boxes
+from rangeview._reference import boxes as reference
 
 # Values on a lattice make shared edges, corners and right angles common.
 place = st.integers(-4, 4).map(lambda value: value / 2) | st.floats(-3, 3)
@@ -103,6 +105,57 @@ def test_gradients_of_parallel_boxes(overlap, turn):
     a, b = random_boxes(8, spread=1), random_boxes(8, spread=1)
     b[:, 6] = a[:, 6] + turn
     assert torch.autograd.gradcheck(lambda a: overlap(a, b, paired=True), a.requires_grad_(), atol=1e-4)
+
+
+@pytest.mark.parametrize("overlap", OVERLAPS)
+@pytest.mark.parametrize("paired", [False, True])
+def test_derivatives_in_batches_of_pairs_equal_finite_differences(overlap, paired, monkeypatch):
+    monkeypatch.setattr(reference, "CPU_PAIRS_AT_ONCE", 8)
+    monkeypatch.setattr(reference, "TESTS_AT_ONCE", 6)
+    inputs = [random_boxes(9 if paired else 4).requires_grad_() for _ in range(2)]
+    function = functools.partial(overlap, paired=paired)
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+def test_the_jvp_of_a_sliding_box(device):
+    a, b, along_x = torch.tensor([[[0.0, 0, 0, 3, 2, 1, 0]], [[1, 0, 0, 3, 2, 1, 0]], [[1, 0, 0, 0, 0, 0, 0]]]).to(
+        device
+    )
+    slope = torch.func.jvp(lambda b: box_iou_bev(a, b), (b,), (along_x,))[1]
+    assert slope.item() == pytest.approx(-6 / 4**2)  # of (3 − x) / (3 + x)
+    with pytest.raises(ValueError, match="NaN"):
+        torch.func.jvp(lambda b: box_iou_bev(a, b), (b * math.nan,), (along_x,))
+
+
+@pytest.fixture
+def pair_counts(monkeypatch):
+    """The size of each batch of pairs that the formula is run on."""
+    counts, overlap_of = [], reference.overlap_of
+
+    def counted(a, b, kind):
+        values = overlap_of(a, b, kind)
+        counts.append(values.numel())
+        return values
+
+    monkeypatch.setattr(reference, "overlap_of", counted)
+    return counts
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_backward_pass_follows_the_overlapping_pairs(pair_counts, create_graph):
+    a = random_boxes(3000, spread=0.1)
+    a[:, 0] += 20 * torch.arange(3000)
+    b = (a + 0.1).requires_grad_()
+    (found,) = torch.autograd.grad(box_iou_3d(a, b).sum(), b, create_graph=create_graph)
+    assert sum(pair_counts) == 3000
+    torch.testing.assert_close(found, torch.autograd.grad(box_iou_3d(a, b, paired=True).sum(), b)[0])
+
+
+def test_the_backward_pass_of_a_pile_of_boxes_holds_a_bounded_number_of_pairs(pair_counts):
+    boxes = random_boxes(150, spread=0.1).requires_grad_()
+    box_iou_3d(boxes, boxes).sum().backward()
+    assert max(pair_counts) <= reference.CPU_PAIRS_AT_ONCE < sum(pair_counts) == 150**2
 
 
 def test_giou_pulls_distant_boxes_together():

@@ -240,3 +240,17 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_forward_mode_agrees_with_the_backward_pass():
+    model = LaserNet(1, channels=(4,), blocks=1, sensor=[3, 0, -3], width=8, rows="elevation").eval()
+    points = torch.rand(40, 4) * torch.tensor([3, 4, 1, 1]) + torch.tensor([8, -2, -0.5, 0])
+    direction = torch.randn(40, 4)
+
+    def loss(points):
+        return sum(model.loss(model(points), torch.tensor([[10.0, 0, 0, 4, 2, 1, 0.2]]), torch.tensor([0])).values())
+
+    slope = torch.func.jvp(loss, (points,), (direction,))[1]
+    (gradient,) = torch.autograd.grad(loss(points.requires_grad_()), points)
+    assert slope.abs() > 0.1
+    torch.testing.assert_close(slope, (gradient * direction).sum(), rtol=1e-3, atol=1e-3, check_dtype=False)

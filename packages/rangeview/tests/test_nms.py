@@ -7,14 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rangeview import adaptive_nms, box_iou_bev, nms_rotated, soft_nms_rotated
+from rangeview._cpu import nms as kernels
 
-scenes = st.tuples(st.integers(0, 30), st.sampled_from([2, 8, 30]), st.sampled_from([0, -10_000]))
+scales = st.sampled_from([[1], [0, 0.3, 1, 3], [0.01, 1, 1, 1, 10, 500]])
+scenes = st.tuples(st.integers(0, 30), st.sampled_from([2, 8, 30]), st.sampled_from([0, -10_000]), scales)
 limits = st.none() | st.integers(0, 4)
 
 
-def scene(count, spread, offset):
+def scene(count, spread, offset, scales):
     boxes = torch.rand(count, 7).double() * torch.tensor([spread, spread, 9, 4, 2, 1, 7])
-    return boxes + torch.tensor([offset, -spread / 2, 0, 0.5, 0.5, 0, 0]), torch.randint(-1, 1, (count,)) * 10**12
+    boxes += torch.tensor([offset, -spread / 2, 0, 0.5, 0.5, 0, 0])
+    boxes[:, 3:5] *= torch.tensor(scales)[torch.randint(len(scales), (count, 1))]
+    return boxes, torch.randint(-1, 1, (count,)) * 10**12
 
 
 def capped(keep, groups, most):
@@ -102,6 +106,64 @@ def test_a_hundred_thousand_separate_objects():
     scores = torch.rand(100_000)
     keep = nms_rotated(torch.cat([boxes, boxes + 0.1]), torch.cat([scores, scores - 1]))
     assert torch.equal(keep, scores.argsort(descending=True, stable=True))
+
+
+@pytest.fixture
+def longest_chain(monkeypatch):
+    """Gives the most kept boxes that the last call chained in one slot of its grid, which a box meets one by one."""
+    grids, sweep = [], kernels._sweep
+    monkeypatch.setattr(kernels, "_sweep", lambda *arguments: grids.append(arguments[3]) or sweep(*arguments))
+
+    def measure():
+        _, latest, earlier = grids[-1]
+        longest = 0
+        for level, tables in enumerate(latest):
+            places, length = tables[kernels.RESIDENTS], 0
+            while len(places := places[places >= 0]):
+                places, length = earlier[level, places], length + 1
+            longest = max(longest, length)
+        return longest
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    "strays",
+    [[[0, 0, 0, 2000, 2000, 1, 0]], [[1e30, 0, 0, 4, 2, 1, 0]], [[0.0] * 7] * 500],
+    ids=["huge", "far", "padding"],
+)
+def test_stray_boxes_do_not_crowd_the_grid(longest_chain, strays):
+    boxes = torch.tensor([0, 0, 0, 4, 2, 1, 0.3]).repeat(2500, 1)
+    boxes[:, :2] = torch.cartesian_prod(torch.arange(50.0), torch.arange(50.0)) * 5
+    boxes = torch.cat([boxes, torch.tensor(strays)])
+    assert len(nms_rotated(boxes, torch.rand(len(boxes)))) == len(boxes)
+    assert longest_chain() < 30
+
+
+def test_a_pile_of_boxes_that_are_all_kept_does_not_crowd_the_grid(longest_chain):
+    boxes = torch.tensor([0, 0, 0, 4, 2, 1, 0.3]).repeat(500, 1)
+    sigmas = adaptive_nms(boxes, torch.full((500,), 0.1))[1]
+    assert sigmas.tolist() == pytest.approx([0.1] + [1.9] * 499)
+    assert longest_chain() == 1
+
+
+def test_more_sizes_than_the_grid_has_levels(device):
+    boxes = torch.zeros(40, 7, device=device)
+    boxes[:, 3:6] = 5.0 ** (torch.arange(40, device=device)[:, None] // 2 - 10)
+    assert nms_rotated(boxes, torch.ones(40, device=device)).tolist() == list(range(0, 40, 2))
+
+
+def test_derivatives_are_right_or_raise(device):
+    boxes = torch.tensor([[0.0, 0, 0, 3, 2, 1, 0], [1.0, 0, 0, 3, 2, 1, 0]], device=device)
+    scores = torch.tensor([0.9, 0.8], device=device, requires_grad=True)
+    assert torch.autograd.grad(soft_nms_rotated(boxes, scores)[1].sum(), scores)[0].tolist() == pytest.approx([1, 0.5])
+    boxes.requires_grad_()
+    assert nms_rotated(boxes, scores).tolist() == [0]
+    for result in (soft_nms_rotated(boxes, scores)[1], adaptive_nms(boxes.detach(), scores)[1]):
+        with pytest.raises(NotImplementedError, match="no derivative"):
+            result.sum().backward()
+    with pytest.raises(NotImplementedError, match="no derivative"):
+        torch.func.jacfwd(lambda boxes: soft_nms_rotated(boxes, scores.detach())[1])(boxes.detach())
 
 
 def test_bad_input_is_named():

@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -185,3 +186,62 @@ def test_points_that_are_not_finite_are_refused(device, bad, axis):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         project(torch.ones(2, 3), **options)
+
+
+def small_view(device):
+    points = torch.randn(60, 3).to(device)
+    return points, project(points, sensor=[10, -10], width=8)
+
+
+@pytest.mark.parametrize("stray", [-2, 60, 2**40, -(2**63), 2**63 - 1])
+def test_an_edited_projection_is_refused(device, stray):
+    if device.type == "cuda":
+        pytest.skip("torch's assertion on a GPU would end the process's use of it")
+    points, view = small_view(device)
+    image = view.to_image(points)
+    view.index[0, 0, 0] = stray
+    with pytest.raises(ValueError, match="Projection was edited"):
+        view.to_image(points)
+    view.index[0, 0, 0], view.pixel[0] = -1, stray
+    with pytest.raises(ValueError, match="Projection was edited"):
+        view.to_points(image)
+    with pytest.raises(ValueError, match="Projection was edited"):
+        view.vote(view.index)
+
+
+def test_a_projection_whose_parts_do_not_fit_is_refused():
+    points, view = small_view("cpu")
+    for call, message in [
+        (lambda: replace(view, index=view.index[:, :1]).to_points(torch.ones(1, 1, 8)), "was edited"),
+        (lambda: replace(view, pixel=view.pixel[:3]).to_image(points[:3]), "was edited"),
+        (lambda: replace(view, ranges=view.ranges[:3]).vote(view.index), "Projection.ranges must have shape"),
+        (lambda: replace(view, pixel=view.pixel[:, None]).to_image(points), r"pixel \(N,\)"),
+        (lambda: replace(view, index=view.index.float()).to_image(points), "must hold integers"),
+        (lambda: project(points, sensor=[0], width=2**24 + 3), "width must be at most"),
+        (lambda: project(points * 1e30), "squared ranges"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
+
+
+def test_a_projection_may_hold_any_type_of_integer(device):
+    points, view = small_view(device)
+    narrow = replace(view, index=view.index.to(torch.int8), pixel=view.pixel.to(torch.uint8))
+    assert narrow.to_points(narrow.to_image(points)).equal(view.to_points(view.to_image(points)))
+    assert narrow.vote(narrow.index).equal(view.vote(view.index))
+
+
+def test_a_projection_made_in_inference_mode_serves_training(device):
+    with torch.inference_mode():
+        view = small_view(device)[1]
+    image = torch.ones(1, 2, 8, device=device, requires_grad=True)
+    view.to_points(image).sum().backward()
+    assert image.grad.flatten().tolist() == view.pixel.bincount(minlength=16).tolist()
+
+
+def test_ranges_are_differentiable(device):
+    points = torch.tensor([[3.0, 4, 0], [0, 0, 0]], device=device)
+    expected = torch.tensor([[0.6, 0.8, 0], [0, 0, 0]], device=device)
+    torch.testing.assert_close(torch.func.jacfwd(lambda points: project(points).ranges.sum())(points), expected)
+    project(points.requires_grad_()).ranges.sum().backward()
+    torch.testing.assert_close(points.grad, expected)

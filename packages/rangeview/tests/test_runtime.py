@@ -3,6 +3,8 @@
 import doctest
 import importlib
 import multiprocessing
+import os
+import subprocess
 import sys
 
 import pytest
@@ -10,7 +12,7 @@ import torch
 
 import rangeview
 from integration.numba_cuda_tools import assert_all_kernels_compile
-from rangeview import _dispatch, _launch
+from rangeview import _backends, _launch
 
 
 def inputs(count, dtype=torch.float32):
@@ -82,9 +84,9 @@ def test_torch_compile_takes_the_ops_as_one_graph():
     torch.testing.assert_close(torch.autograd.grad(found[0], arguments), torch.autograd.grad(expected[0], arguments))
 
 
-@pytest.mark.parametrize("module", ["boxes", "clustering", "nms", "projection", "sensors", "lasernet.laplace"])
+@pytest.mark.parametrize("module", sorted({item.__module__ for item in vars(rangeview).values() if callable(item)}))
 def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(f"rangeview.{module}"), extraglobs={"torch": torch})
+    results = doctest.testmod(importlib.import_module(module))
     assert results.attempted > results.failed == 0
 
 
@@ -105,6 +107,15 @@ def test_cuda_kernels_compile(monkeypatch, capability, dtype):
             arguments[1].fill_(1)
 
     monkeypatch.setattr(_launch, "_start_numba", record)
-    monkeypatch.setattr(_dispatch, "backend_name", lambda tensor: "cuda")
+    monkeypatch.setattr(_backends, "forced", "cuda")
     every_op(*inputs(9, dtype))
     assert_all_kernels_compile(_cuda, _launch, calls, capability)
+
+
+def test_the_reference_needs_no_numba():
+    code = (
+        "import sys; sys.modules['numba'] = None; import torch, rangeview; boxes = torch.ones(2, 7);"
+        "print(rangeview.nms_rotated(boxes, boxes[:, 0]).tolist())"
+    )
+    environment = os.environ | {"LIDAR_BACKEND": "reference"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == "[0]"

@@ -57,24 +57,39 @@ class Rays:
 
     def areas(self, bands: int, sectors: int, pitch_degrees: Limits) -> tuple[Any, Any]:
         """Each point's band from the top, and its sector, as small integers. The sector is 0 if there is only one."""
-        if not all(isinstance(n, Integral) and n >= 1 for n in (bands, sectors)) or bands * sectors > MAX_AREAS:
+        are_counts = all(isinstance(n, Integral) and n >= 1 for n in (bands, sectors))
+        if not are_counts or int(bands) * int(sectors) > MAX_AREAS:
             raise ValueError(
                 f"areas and sectors must be whole, from 1, and {MAX_AREAS} at most: got {bands}, {sectors}"
             )
-        (low, high), kind = self.limits(pitch_degrees), "uint8" if bands * sectors < 128 else "int16"
+        bands, sectors = int(bands), int(sectors)  # products of small NumPy integers would wrap
+        low, high = self.limits(pitch_degrees)
+        kind = "uint8" if bands * sectors < 128 else "int16"
         band = self.library.zeros_like(self.slopes, dtype=getattr(self.library, kind))
         for edge in range(1, bands):
             band += self.not_above(high - edge * (high - low) / bands).view(self.library.uint8)
-        return band, 0 if sectors == 1 else cast(self.turns() * sectors, kind) % int(sectors)
+        return band, 0 if sectors == 1 else cast(self.turns() * sectors, kind) % sectors
 
 
 def area_index(
     points: Any, *, areas: int = 6, sectors: int = 1, pitch_degrees: Limits = None, origin: Sequence[float] = (0, 0, 0)
 ) -> Any:
-    """(N,) `band * sectors + sector`. Band 0 is the top one; a band holds its upper edge; outliers join the outermost.
+    """LaserMix's laser partition: each point's area, by inclination and azimuth.
 
-    >>> area_index([[10, 0, 5], [10, 0, 0], [10, 0, -9]], areas=3, pitch_degrees=(-20, 10)).tolist()
-    [0, 1, 2]
+    Args:
+        points: (N, 3 + F) in metres, as a NumPy array or a torch tensor.
+        areas: the number of bands of inclination. A band holds its upper edge, and points beyond the limits join
+            the outermost bands.
+        sectors: the number of sectors of azimuth in each band.
+        pitch_degrees: the lowest and highest inclination. By default the 1st and 99th percentile of the points'.
+        origin: the sensor's position in the points' frame, in metres.
+
+    Returns:
+        (N,) int64 `band * sectors + sector`, where band 0 is the top one. It is a tensor if `points` is.
+
+    Example:
+        >>> area_index([[10, 0, 5], [10, 0, 0], [10, 0, -9]], areas=3, pitch_degrees=(-20, 10)).tolist()
+        [0, 1, 2]
     """
     band, sector = Rays([points], origin).areas(areas, sectors, pitch_degrees)
     index = cast(band * int(sectors) + sector, "int64")

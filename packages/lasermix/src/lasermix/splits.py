@@ -10,13 +10,21 @@ import numpy as np
 def split_labelled(
     scans: int, share: float, *, kind: Literal["uniform", "sequential"] = "uniform", seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ascending indices of `floor(share * scans)` labelled scans, and of the rest.
+    """Split a data set into labelled and unlabelled scans, for semi-supervised learning.
 
-    "uniform" is a random sample, and a smaller share of one seed lies within a larger. "sequential" is one unbroken
-    run, at a random place.
+    Args:
+        scans: the number of scans.
+        share: the part that keeps its labels, above 0 and at most 1.
+        kind: "uniform" is a random sample; with one seed, a smaller share lies within a larger. "sequential" is one
+            unbroken run, at a random place.
+        seed: gives the same split in every process.
 
-    >>> [len(part) for part in split_labelled(19_130, 0.01)]
-    [191, 18939]
+    Returns:
+        The rising indices of `floor(share * scans)` labelled scans, and those of the rest, as NumPy arrays.
+
+    Example:
+        >>> [len(part) for part in split_labelled(19_130, 0.01)]
+        [191, 18939]
     """
     count = math.floor(round(share * scans, 6)) if 0 < share <= 1 else 0
     if count < 1:

@@ -1,6 +1,4 @@
-"""Exact point sampling and grouping, and PiMAE pre-training on point clouds and images."""
-
-import os
+"""Farthest point sampling, kNN, ball query, Chamfer distance, and PiMAE pre-training on point clouds and images."""
 
 from mmae3d.camera import camera_projection, depth_to_points, points_to_patches, points_to_pixels, resize_projection
 from mmae3d.layers import EncoderLayer, ViTBlock
@@ -29,5 +27,3 @@ __all__ = [
     "points_to_pixels",
     "resize_projection",
 ]
-
-_IMPORTED_IN = os.getpid()  # for `_launch` to notice a fork, even one made before it was loaded

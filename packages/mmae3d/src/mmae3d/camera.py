@@ -12,12 +12,18 @@ from mmae3d._checks import check_at_least, check_finite, check_shape
 
 
 def camera_projection(intrinsics: Tensor, *, tilt: Tensor | None = None) -> Tensor:
-    """The projection of cameras at the origin, for points with x to the right, y ahead and z up.
+    """Projection matrices of pinhole cameras at the origin, for points with x to the right, y ahead and z up.
 
-    `intrinsics` is `(B, 3, 3)`. `tilt` `(B, 3, 3)` rotates from those axes of the camera to the cloud's.
+    Args:
+        intrinsics: (B, 3, 3) camera matrices, in pixels.
+        tilt: (B, 3, 3) rotations from those axes of the camera to the cloud's.
 
-    >>> camera_projection(torch.tensor([[[5, 0, 3], [0, 5, 2], [0, 0, 1]]]))[0].long().tolist()
-    [[5, 3, 0, 0], [0, 2, -5, 0], [0, 1, 0, 0]]
+    Returns:
+        (B, 3, 4) matrices from (x, y, z, 1) to depth × (column, row, 1).
+
+    Example:
+        >>> camera_projection(torch.tensor([[[5, 0, 3], [0, 5, 2], [0, 0, 1]]]))[0].long().tolist()
+        [[5, 3, 0, 0], [0, 2, -5, 0], [0, 1, 0, 0]]
     """
     check_shape("intrinsics", intrinsics, "B", 3, 3)
     right, down, ahead = _wide(intrinsics).unbind(2)
@@ -29,7 +35,21 @@ def camera_projection(intrinsics: Tensor, *, tilt: Tensor | None = None) -> Tens
 
 
 def resize_projection(projection: Tensor, old_size: tuple[int, int], new_size: tuple[int, int]) -> Tensor:
-    """The projection `(..., 3, 4)` for the same image after resizing, with its outer edges kept in place."""
+    """Adjust projection matrices to a resized image, whose outer edges stay in place.
+
+    Args:
+        projection: (..., 3, 4) for the old size.
+        old_size: (height, width) in pixels.
+        new_size: (height, width) in pixels.
+
+    Returns:
+        (..., 3, 4) for the new size.
+
+    Example:
+        >>> camera = camera_projection(torch.tensor([[[50, 0, 40], [0, 50, 20], [0, 0, 1]]]))
+        >>> resize_projection(camera, (32, 64), (64, 128))[0, 0, :2].tolist()
+        [100.0, 80.5]
+    """
     check_shape("projection", projection, *["..."] * (projection.ndim - 2), 3, 4)
     check_at_least(1, size=min(*old_size, *new_size))
     columns, rows, depth = _wide(projection).unbind(-2)
@@ -38,9 +58,19 @@ def resize_projection(projection: Tensor, old_size: tuple[int, int], new_size: t
 
 
 def depth_to_points(depth: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
-    """Points `(B, H, W, 3)` from `depth` `(B, H, W)` along the camera's axis, and which are valid `(B, H, W)`.
+    """Back-project depth images to point clouds.
 
-    A depth that is not positive and finite is no measurement, and gives the point (0, 0, 0).
+    Args:
+        depth: (B, H, W) in metres, along the optical axis. One that is not positive and finite is invalid.
+        projection: (B, 3, 4) projection matrices.
+
+    Returns:
+        The points (B, H, W, 3) in metres, and which are valid (B, H, W). Invalid points are (0, 0, 0).
+
+    Example:
+        >>> points, valid = depth_to_points(torch.tensor([[[0.0, 2.0]]]), camera_projection(torch.eye(3)[None]))
+        >>> points[valid].long()
+        tensor([[2, 2, 0]])
     """
     check_shape("depth", depth, "B", "H", "W")
     projection = _checked(projection, depth)
@@ -57,9 +87,21 @@ def depth_to_points(depth: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def points_to_pixels(points: Tensor, projection: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-    """(column, row) `(B, ..., 2)` of `points` `(B, ..., 3)`, and which are in the image `(B, ...)`.
+    """Project points into camera images.
 
-    Points at or behind the camera's plane are outside, at (−1, −1).
+    Args:
+        points: (B, ..., 3) in metres.
+        projection: (B, 3, 4) projection matrices.
+        size: the images' (height, width) in pixels.
+
+    Returns:
+        The (column, row) of each point (B, ..., 2), and which are in the image (B, ...). Points at or behind the
+        camera's plane are outside, at (−1, −1).
+
+    Example:
+        >>> camera = camera_projection(torch.tensor([[[50, 0, 40], [0, 50, 20], [0, 0, 1]]]))
+        >>> points_to_pixels(torch.tensor([[[0.0, 2, 0]]]), camera, (32, 64))
+        (tensor([[[40., 20.]]]), tensor([[True]]))
     """
     check_shape("points", points, "B", "N", *["..."] * (points.ndim - 3), 3)
     check_finite("points", points)
@@ -71,11 +113,21 @@ def points_to_pixels(points: Tensor, projection: Tensor, size: tuple[int, int]) 
 
 
 def points_to_patches(points: Tensor, projection: Tensor, size: tuple[int, int], *, patch_size: int = 16) -> Tensor:
-    """The patch `(B, ...)` that each of `points` `(B, ..., 3)` lands in, counted row by row; −1 outside the image.
+    """Find the image patch that each point projects into.
 
-    >>> camera = camera_projection(torch.tensor([[[50, 0, 40], [0, 50, 20], [0, 0, 1]]]))
-    >>> points_to_patches(torch.tensor([[[0, 2, 0], [0, -2, 0]]]), camera, (32, 64))
-    tensor([[ 6, -1]])
+    Args:
+        points: (B, ..., 3) in metres.
+        projection: (B, 3, 4) projection matrices.
+        size: the images' (height, width) in pixels.
+        patch_size: the side of a patch, in pixels.
+
+    Returns:
+        (B, ...) int64 patch indices in row-major order; −1 outside the image.
+
+    Example:
+        >>> camera = camera_projection(torch.tensor([[[50, 0, 40], [0, 50, 20], [0, 0, 1]]]))
+        >>> points_to_patches(torch.tensor([[[0, 2, 0], [0, -2, 0]]]), camera, (32, 64))
+        tensor([[ 6, -1]])
     """
     check_at_least(1, patch_size=patch_size)
     pixels, inside = points_to_pixels(points, projection, size)

@@ -6,6 +6,8 @@ from torch.nn import functional as F
 
 
 class SelfAttention(nn.Module):
+    """Multi-head self-attention."""
+
     def __init__(self, width: int, heads: int, *, dropout: float = 0.0, qkv_bias: bool = True) -> None:
         super().__init__()
         if heads < 1 or width % heads:
@@ -20,7 +22,7 @@ class SelfAttention(nn.Module):
         return self.out(mixed.transpose(1, 2).flatten(2))
 
     def weights(self, tokens: Tensor) -> Tensor:
-        """`(B, heads, L, L)`: how much each token, by row, takes from each other."""
+        """The attention weights `(B, heads, L, L)`, with a row for each query."""
         query, key, _ = self._split(tokens)
         return (query @ key.mT * query.shape[-1] ** -0.5).softmax(-1)
 
@@ -29,13 +31,18 @@ class SelfAttention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    """3DETR's encoder layer: attention, and a ReLU feed-forward part `hidden` wide.
+    """3DETR's pre-norm transformer encoder layer, with a ReLU feed-forward network.
 
-    Dropout acts on the attention weights, the hidden units and both branches. On a CPU, training is much faster with
-    `dropout=0`, which lets torch use its fused attention.
+    Args:
+        width: the channels of a token.
+        heads: the number of attention heads, which must divide `width`.
+        hidden: the channels of the feed-forward network.
+        dropout: the rate on the attention weights, the hidden units and both residual branches. On a CPU, training
+            is much faster with 0, which lets torch use its fused attention.
 
-    >>> EncoderLayer(32, 4)(torch.zeros(2, 5, 32)).shape
-    torch.Size([2, 5, 32])
+    Example:
+        >>> EncoderLayer(32, 4)(torch.zeros(2, 5, 32)).shape
+        torch.Size([2, 5, 32])
     """
 
     def __init__(self, width: int, heads: int, *, hidden: int = 128, dropout: float = 0.1) -> None:
@@ -47,14 +54,35 @@ class EncoderLayer(nn.Module):
         nn.init.xavier_uniform_(self.attention.qkv.weight)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Apply self-attention and the feed-forward network.
+
+        Args:
+            tokens: (B, L, width).
+
+        Returns:
+            (B, L, width), with no final norm.
+
+        Example:
+            >>> EncoderLayer(8, 2)(torch.zeros(1, 3, 8)).shape
+            torch.Size([1, 3, 8])
+        """
         tokens = tokens + self.dropout(self.attention(self.norm1(tokens)))
         return tokens + self.dropout(self.linear2(self.dropout(F.relu(self.linear1(self.norm2(tokens))))))
 
 
 class ViTBlock(nn.Module):
-    """The Vision Transformer's block: attention, and a GELU feed-forward part four times as wide.
+    """The Vision Transformer's pre-norm block, with a GELU feed-forward network four times as wide.
 
-    In training, each sample skips each branch with probability `drop_path`.
+    Args:
+        width: the channels of a token.
+        heads: the number of attention heads, which must divide `width`.
+        qkv_bias: whether the query, key and value projections have a bias.
+        eps: the layer norms' epsilon.
+        drop_path: the stochastic depth rate: the probability that a sample skips a branch in training.
+
+    Example:
+        >>> ViTBlock(32, 4, drop_path=0.1)(torch.zeros(2, 5, 32)).shape
+        torch.Size([2, 5, 32])
     """
 
     def __init__(
@@ -68,10 +96,22 @@ class ViTBlock(nn.Module):
         self.apply(initialise)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens + self._skip_some(self.attention(self.norm1(tokens)))
-        return tokens + self._skip_some(self.linear2(F.gelu(self.linear1(self.norm2(tokens)))))
+        """Apply self-attention and the feed-forward network.
 
-    def _skip_some(self, branch: Tensor) -> Tensor:
+        Args:
+            tokens: (B, L, width).
+
+        Returns:
+            (B, L, width), with no final norm.
+
+        Example:
+            >>> ViTBlock(8, 2)(torch.zeros(1, 3, 8)).shape
+            torch.Size([1, 3, 8])
+        """
+        tokens = tokens + self._drop_path(self.attention(self.norm1(tokens)))
+        return tokens + self._drop_path(self.linear2(F.gelu(self.linear1(self.norm2(tokens)))))
+
+    def _drop_path(self, branch: Tensor) -> Tensor:
         if not self.training or not self.drop_path:
             return branch
         return branch * F.dropout(torch.ones_like(branch[:, :1, :1]), self.drop_path)

@@ -9,16 +9,25 @@ import torch
 from torch import Tensor
 
 from mmae3d._checks import check_at_least, check_finite, check_shape
-from mmae3d._dispatch import op
+from mmae3d._dispatch import differentiable, op
 
 
 def farthest_point_sample(points: Tensor, count: int) -> Tensor:
-    """Rows `(B, count)` of `points` `(B, N, 3)`: row 0, and then each time the farthest from all those chosen.
+    """Farthest point sampling (FPS).
 
-    Once every distinct point is chosen, row 0 repeats.
+    It starts from index 0, and then each time takes the point farthest from all those chosen. Once every distinct
+    point is chosen, index 0 repeats.
 
-    >>> farthest_point_sample(torch.tensor([[[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]]]), 3)
-    tensor([[0, 2, 3]])
+    Args:
+        points: (B, N, 3).
+        count: how many points to sample from each cloud.
+
+    Returns:
+        (B, count) int64 indices into `points`, in the order of sampling.
+
+    Example:
+        >>> farthest_point_sample(torch.tensor([[[0.0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]]]), 3)
+        tensor([[0, 2, 3]])
     """
     check_shape("points", points, "B", "N", 3)
     check_at_least(0, count=count)
@@ -28,53 +37,86 @@ def farthest_point_sample(points: Tensor, count: int) -> Tensor:
 
 
 def knn(queries: Tensor, points: Tensor, k: int) -> Tensor:
-    """The `k` rows of `points` `(B, N, 3)` nearest to each of `queries` `(B, Q, 3)`: `(B, Q, k)`, nearest first.
+    """Exact k-nearest-neighbour search.
 
-    Slots past the N-th are −1.
+    Args:
+        queries: (B, Q, 3).
+        points: (B, N, 3), in the same unit.
+        k: how many neighbours to find for each query.
 
-    >>> knn(torch.tensor([[[4.0, 0, 0]]]), torch.tensor([[[0.0, 0, 0], [5, 0, 0], [2, 0, 0]]]), 2)
-    tensor([[[1, 2]]])
+    Returns:
+        (B, Q, k) int64 indices into `points`, nearest first. Ties go to the lower index. Slots past the N-th are −1.
+
+    Example:
+        >>> knn(torch.tensor([[[4.0, 0, 0]]]), torch.tensor([[[0.0, 0, 0], [5, 0, 0], [2, 0, 0]]]), 2)
+        tensor([[[1, 2]]])
     """
     return _knn(*_search_inputs(queries, points, k), k)
 
 
 def ball_query(queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
-    """The first `k` rows of `points` `(B, N, 3)` nearer than `radius` to each of `queries` `(B, Q, 3)`.
+    """Ball query, as in PointNet++: the first `k` points within a radius of each query.
 
-    The result `(B, Q, k)` is in row order, as in PointNet++, and is padded with −1.
+    Args:
+        queries: (B, Q, 3) centres of the balls.
+        points: (B, N, 3).
+        radius: in the unit of the points. A point at exactly this distance is outside.
+        k: the most neighbours for each query.
 
-    >>> ball_query(torch.tensor([[[4.0, 0, 0]]]), torch.tensor([[[0.0, 0, 0], [2, 0, 0], [5, 0, 0]]]), 2.5, 3)
-    tensor([[[ 1,  2, -1]]])
+    Returns:
+        (B, Q, k) int64 indices into `points`, in rising order and padded with −1.
+
+    Example:
+        >>> ball_query(torch.tensor([[[4.0, 0, 0]]]), torch.tensor([[[0.0, 0, 0], [2, 0, 0], [5, 0, 0]]]), 2.5, 3)
+        tensor([[[ 1,  2, -1]]])
     """
     check_at_least(0, radius=radius)
     return _ball_query(*_search_inputs(queries, points, k), float(radius), k)
 
 
 def gather_points(values: Tensor, index: Tensor) -> Tensor:
-    """Rows `index` `(B, ...)` of `values` `(B, N, C)`, as `(B, ..., C)`. Index −1 gives zeros. Differentiable.
+    """Gather the coordinates or features of points by index. It is differentiable.
 
-    >>> gather_points(torch.tensor([[[1.0], [2.0]]]), torch.tensor([[1, -1, 0]]))[..., 0]
-    tensor([[2., 0., 1.]])
+    Args:
+        values: (B, N, C).
+        index: (B, ...) of any integer type, from −1 to N − 1. Index −1 gives zeros.
+
+    Returns:
+        (B, ..., C).
+
+    Example:
+        >>> gather_points(torch.tensor([[[1.0], [2.0]]]), torch.tensor([[1, -1, 0]]))[..., 0]
+        tensor([[2., 0., 1.]])
     """
     check_shape("values", values, "B", "N", "C")
     check_shape("index", index, values.shape[0], *["..."] * (index.ndim - 1), like=values)
-    return _gather_points(values, index)
+    if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
+        raise TypeError(f"index must hold integers, not {index.dtype}")
+    return _gather_points(values, index.long())
 
 
 def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
-    """The mean squared distance from each point to the other cloud's nearest, with the two directions added.
+    """Squared Chamfer distance between point clouds. It is differentiable in both.
 
-    `a` is `(B, N, 3)`, `b` is `(B, M, 3)` and the result is `(B,)`. Differentiable in both.
+    Args:
+        a: (B, N, 3), with N at least 1.
+        b: (B, M, 3), with M at least 1.
 
-    >>> chamfer_distance(torch.zeros(1, 1, 3), torch.tensor([[[1.0, 0, 0], [3, 0, 0]]]))
-    tensor([6.])
+    Returns:
+        (B,) in the points' unit squared: the mean squared distance from each point to the nearest of the other
+        cloud, with the two directions added.
+
+    Example:
+        >>> chamfer_distance(torch.zeros(1, 1, 3), torch.tensor([[[1.0, 0, 0], [3, 0, 0]]]))
+        tensor([6.])
     """
     check_shape("a", a, "B", "N", 3)
     check_shape("b", b, a.shape[0], "M", 3, like=a)
     if not a.shape[1] or not b.shape[1]:
         raise ValueError("the Chamfer distance needs at least one point in each cloud")
     a, b = _floats(a, b)
-    forth, back = (one - other.gather(1, knn(one, other, 1).expand(-1, -1, 3)) for one, other in ((a, b), (b, a)))
+    forth = a - b.gather(1, knn(a, b, 1).expand(-1, -1, 3))
+    back = b - a.gather(1, knn(b, a, 1).expand(-1, -1, 3))
     return (forth * forth).sum((1, 2)) / a.shape[1] + (back * back).sum((1, 2)) / b.shape[1]
 
 
@@ -129,9 +171,8 @@ def _search(kernel: Any, queries: Tensor, points: Tensor, k: int, *limit: Tensor
 @op("(Tensor values, Tensor index) -> Tensor", lambda values, index: values.new_empty(*index.shape, values.shape[2]))
 def _gather_points(_: Any, values: Tensor, index: Tensor) -> Tensor:
     """An op, so that `torch.compile` need not trace the check, which keeps each index within its own cloud."""
-    if index.is_floating_point() or index.dtype == torch.bool:
-        raise TypeError(f"index must hold integers, not {index.dtype}")
-    count, (least, most) = values.shape[1], map(int, index.aminmax()) if index.numel() else (-1, -1)
+    count = values.shape[1]
+    least, most = map(int, index.aminmax()) if index.numel() else (-1, -1)
     if least < -1 or most >= count:
         raise IndexError(f"index must lie from -1 to {count - 1}, but runs from {least} to {most}")
     if least < 0:
@@ -139,8 +180,14 @@ def _gather_points(_: Any, values: Tensor, index: Tensor) -> Tensor:
     return values.flatten(0, 1).index_select(0, _flat_rows(index, count)).view(*index.shape, values.shape[2])
 
 
+def _plain_gather(values: Tensor, index: Tensor) -> Tensor:
+    padded = torch.nn.functional.pad(values, (0, 0, 1, 0))
+    rows = (index + 1)[..., None].flatten(1)[..., None].expand(-1, -1, values.shape[2])
+    return padded.gather(1, rows).view(*index.shape, values.shape[2])
+
+
 def _flat_rows(index: Tensor, count: int) -> Tensor:
-    """Rows among all the clouds, of `count` rows each."""
+    """Indices into the concatenated clouds, of `count` points each."""
     starts = torch.arange(index.shape[0], device=index.device) * count
     return (index + starts.view(-1, *[1] * (index.ndim - 1))).flatten()
 
@@ -151,10 +198,11 @@ def _save_index(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 
 def _gather_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-    (index,), (batch, count, channels) = ctx.saved_tensors, ctx.shape
+    (index,) = ctx.saved_tensors
+    batch, count, channels = ctx.shape
     sums = grad.new_zeros(batch * (count + 1), channels)
     sums = sums.index_add_(0, _flat_rows(index + 1, count + 1), grad.flatten(0, -2).contiguous())
     return sums.view(batch, count + 1, channels)[:, 1:], None
 
 
-torch.library.register_autograd(_gather_points, _gather_backward, setup_context=_save_index)
+differentiable(_gather_points, plain=_plain_gather, backward=_gather_backward, setup_context=_save_index)

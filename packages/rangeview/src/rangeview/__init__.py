@@ -1,7 +1,5 @@
 """LiDAR range images, rotated boxes, mean shift, NMS and the LaserNet detector."""
 
-import os
-
 from rangeview.boxes import box_corners, box_giou_3d, box_iou_3d, box_iou_bev, count_points_in_boxes, points_in_boxes
 from rangeview.clustering import fuse, mean_shift
 from rangeview.lasernet import (
@@ -42,5 +40,3 @@ __all__ = [
     "soft_nms_rotated",
     "uniform_beams",
 ]
-
-_IMPORTED_IN = os.getpid()  # for `_launch` to notice a fork, even one made before it was loaded

@@ -12,6 +12,11 @@ def floats(name: str, tensor: Tensor, *shape: int | str, like: Tensor | None = N
     return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
+def precise(tensor: Tensor) -> Tensor:
+    """The tensor in its device's widest float. Apple's GPUs have no float64."""
+    return tensor.float() if tensor.is_mps else tensor.double()
+
+
 def point_rows(points: Tensor, columns: int = 3) -> Tensor:
     points = floats("points", points, "N", f"{columns} or more")
     if points.shape[1] < columns:
@@ -24,9 +29,24 @@ def integers(name: str, tensor: Tensor | None, like: Tensor) -> Tensor:
     if tensor is None:
         return like.new_zeros(like.shape[0], dtype=torch.long)
     check_shape(name, tensor, like.shape[0], like=like)
-    if tensor.is_floating_point():
+    return as_long(name, tensor)
+
+
+def as_long(name: str, tensor: Tensor) -> Tensor:
+    if tensor.is_floating_point() or tensor.is_complex():
         raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
-    return tensor.long()
+    return tensor if tensor.dtype == torch.long else tensor.long()
+
+
+def check_range(name: str, values: Tensor, low: int, end: int) -> None:
+    if values.numel():
+        least, most = map(int, values.aminmax())
+        if least < low or most >= end:
+            raise ValueError(f"{name} must be from {low} to {end - 1}, but is from {least} to {most}")
+
+
+def check_projection_indices(index: Tensor, count: int) -> None:
+    check_range("the Projection was edited, and no longer fits: an index", index, -1, count)
 
 
 def check_shape(name: str, tensor: Tensor, *shape: int | str, like: Tensor | None = None) -> None:

@@ -8,11 +8,10 @@ from numba import cuda
 from torch import Tensor
 
 from rangeview._bins import pull
+from rangeview._jit import BEV, contains, outranks, pair_overlap, read_box, sigma_beside
 from rangeview._launch import run_numba
-from rangeview._overlap import BEV, contains, pair_overlap, read_box
 from rangeview._pixels import as_float32, claim, locate, row_of, row_tables, vote_for
 from rangeview._reference import clustering, fuse, laser_ids, take_rows
-from rangeview._suppression import outranks, sigma_beside
 
 __all__ = ["fuse", "laser_ids", "take_rows"]  # the ops that are taken as they are
 

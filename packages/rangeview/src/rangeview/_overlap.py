@@ -4,32 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from rangeview._launch import helper
-from rangeview._scalars import cos, select, sin
+from rangeview._scalars import cos, formula, select, sin
 
-BEV, VOLUME, HULL, ALIGNED = range(4)  # IoU of footprints and of volumes; GIoU in a convex hull and in an aligned box
+BEV, VOLUME, HULL, ALIGNED = range(4)  # bird's-eye-view and 3D IoU; GIoU in a convex hull and in an aligned box
 
 
-@helper
+@formula
 def read_box(boxes: Any, row: int) -> tuple:
     box, wide = boxes[row], np.float64
     return wide(box[0]), wide(box[1]), wide(box[2]), wide(box[3]), wide(box[4]), wide(box[5]), wide(box[6])
 
 
-@helper
+@formula
 def may_touch(a: tuple, b: tuple) -> Any:
-    """False only if the circles around the footprints are apart."""
+    """False only if the circles around the boxes, in bird's-eye view, are apart."""
     dx, dy = b[0] - a[0], b[1] - a[1]
     return 2 * (dx * dx + dy * dy) <= a[3] * a[3] + a[4] * a[4] + b[3] * b[3] + b[4] * b[4]
 
 
-@helper
+@formula
 def pair_overlap(a: tuple, b: tuple, kind: int) -> float:
     """`overlap` on numbers, with a short cut."""
     return overlap(a, b, kind, 1e-14) if kind >= HULL or may_touch(a, b) else 0.0
 
 
-@helper
+@formula
 def overlap(a: tuple, b: tuple, kind: int, rounding: float) -> Any:
     """IoU or GIoU. A shared area below `rounding` times a's is noise, and counts as none."""
     dx, dy, dz = b[0] - a[0], b[1] - a[1], b[2] - a[2]
@@ -55,7 +54,7 @@ def overlap(a: tuple, b: tuple, kind: int, rounding: float) -> Any:
     return iou - _ratio(enclosure - union, enclosure)
 
 
-@helper
+@formula
 def contains(frame: Any, x: Any, y: Any, z: Any) -> Any:
     """`frame` is a box's centre, half sizes, and the cosine and sine of its yaw."""
     dx, dy = x - frame[0], y - frame[1]
@@ -63,7 +62,7 @@ def contains(frame: Any, x: Any, y: Any, z: Any) -> Any:
     return (abs(along) <= frame[3]) & (abs(across) <= frame[4]) & (abs(z - frame[2]) <= frame[5])
 
 
-@helper
+@formula
 def _shared_area(half_x: Any, half_y: Any, other: tuple) -> Any:
     """The area that a centred, upright rectangle shares with another.
 
@@ -82,7 +81,7 @@ def _shared_area(half_x: Any, half_y: Any, other: tuple) -> Any:
     return area / 2
 
 
-@helper
+@formula
 def _clamp_segment(start: Any, step: Any, limit: Any) -> tuple:
     """The ends of a segment, clamped to ±limit, and the shares of it that were cut off at each."""
     end = start + step
@@ -91,7 +90,7 @@ def _clamp_segment(start: Any, step: Any, limit: Any) -> tuple:
     return first, last, (first - start) / step, (end - last) / step
 
 
-@helper
+@formula
 def _hull_area(half_x: Any, half_y: Any, other: tuple) -> Any:
     """The area of the convex hull of a centred, upright rectangle and another.
 
@@ -121,28 +120,28 @@ def _hull_area(half_x: Any, half_y: Any, other: tuple) -> Any:
     return area / 2
 
 
-@helper
+@formula
 def _reach(box: tuple) -> tuple:
     """Half the sides of the axis-aligned rectangle around a footprint."""
     c, s = abs(cos(box[6])), abs(sin(box[6]))
     return (c * box[3] + s * box[4]) / 2, (s * box[3] + c * box[4]) / 2
 
 
-@helper
+@formula
 def _span(half_a: Any, half_b: Any, distance: Any) -> Any:
     return _larger(half_a, half_b + distance) + _larger(half_a, half_b - distance)
 
 
-@helper
+@formula
 def _ratio(part: Any, whole: Any) -> Any:
     return part / select(whole > 0, whole, 1.0)
 
 
-@helper
+@formula
 def _smaller(a: Any, b: Any) -> Any:
     return select(a <= b, a, b)
 
 
-@helper
+@formula
 def _larger(a: Any, b: Any) -> Any:
     return select(a >= b, a, b)

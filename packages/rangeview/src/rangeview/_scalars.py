@@ -1,21 +1,31 @@
-"""The few functions that let one formula run on numbers, in a kernel, and on whole tensors, with gradients."""
+"""Lets one formula run on numbers, in a kernel, and on whole tensors, with gradients.
+
+This file does not import Numba, so that the reference back end works without it. `_jit` hands the formulas to Numba.
+"""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from numba.extending import overload
+from torch import Tensor
+
+FORMULAS: list[Callable[..., Any]] = []
 
 
-def _either(on_tensors: Callable[..., Any], on_numbers: Callable[..., Any]) -> Callable[..., Any]:
-    def function(*values: Any) -> Any:
-        return (on_tensors if isinstance(values[0], torch.Tensor) else on_numbers)(*values)
-
-    overload(function, strict=False, jit_options={"forceinline": True})(lambda *_: on_numbers)
+def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a function that kernels may call too."""
+    FORMULAS.append(function)
     return function
 
 
-select = _either(torch.where, lambda test, yes, no: yes if test else no)
-cos = _either(torch.cos, lambda angle: math.cos(angle))
-sin = _either(torch.sin, lambda angle: math.sin(angle))
+def select(test: Any, yes: Any, no: Any) -> Any:
+    return torch.where(test, yes, no) if isinstance(test, Tensor) else yes if test else no
+
+
+def cos(angle: Any) -> Any:
+    return angle.cos() if isinstance(angle, Tensor) else math.cos(angle)
+
+
+def sin(angle: Any) -> Any:
+    return angle.sin() if isinstance(angle, Tensor) else math.sin(angle)

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from rangeview._launch import helper
-from rangeview._scalars import select
+from rangeview._scalars import formula, select
 
 FIXED, DECAY, HARD, SOFT = range(4)
 
 
-@helper
+@formula
 def sigma_beside(iou: Any, sigma: Any, kept_sigma: Any, limit: Any, rule: int) -> Any:
     """What a box's σ becomes once a better box is kept. `limit` is an IoU, or the adaptive rules' typical width."""
     if rule == FIXED:
@@ -23,6 +22,6 @@ def sigma_beside(iou: Any, sigma: Any, kept_sigma: Any, limit: Any, rule: int) -
     return select(needed > sigma, needed, sigma)
 
 
-@helper
+@formula
 def outranks(score: Any, row: Any, other_score: Any, other_row: Any) -> Any:
     return (score > other_score) | ((score == other_score) & (row < other_row))

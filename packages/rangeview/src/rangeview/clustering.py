@@ -3,21 +3,32 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rangeview._checks import check_finite, check_positive, floats, integers
-from rangeview._dispatch import op
+from rangeview._dispatch import differentiable, dynamic_size, op
+from rangeview._reference import clustering as reference
 
 
 def mean_shift(centers: Tensor, *, bin_size: float = 0.5, iterations: int = 3, groups: Tensor | None = None) -> Tensor:
-    """Cluster centres: (N, 2) -> (N,), numbered from 0 in the order of their first rows. `groups` (N,) never mix.
+    """Binned mean-shift clustering in bird's-eye view, as in LaserNet.
 
     Centres are pooled in square bins. Each iteration moves every bin's mean towards those of its eight neighbours,
-    and pools the means that then share a bin.
+    and merges the means that then share a bin.
 
-    >>> mean_shift(torch.tensor([[0.4, 0.2], [7.0, 7.0], [0.7, 0.2], [0.3, 0.2]]))
-    tensor([0, 1, 0, 0])
+    Args:
+        centers: (N, 2) x and y, in metres.
+        bin_size: the side of a bin, in metres.
+        iterations: how many times the means move.
+        groups: (N,) integers, such as the class or the cloud. Different groups never share a cluster.
+
+    Returns:
+        (N,) int64 cluster ids, numbered from 0 in order of first appearance.
+
+    Example:
+        >>> import torch
+        >>> mean_shift(torch.tensor([[0.4, 0.2], [7.0, 7.0], [0.7, 0.2], [0.3, 0.2]]))
+        tensor([0, 1, 0, 0])
     """
     centers = floats("centers", centers, "N", 2)
     if not 0 < bin_size < math.inf or iterations < 0:
@@ -26,13 +37,22 @@ def mean_shift(centers: Tensor, *, bin_size: float = 0.5, iterations: int = 3, g
 
 
 def fuse(values: Tensor, sigmas: Tensor, cluster: Tensor) -> tuple[Tensor, Tensor]:
-    """Multiply the distributions of each cluster's members: (N, D), (N,), (N,) -> means (K, D) and their sigmas (K,).
+    """Inverse-variance fusion of the predictions in each cluster. It is differentiable in `values` and `sigmas`.
 
-    Members weigh 1/σ², so n equal ones give σ/√n. Gradients reach `values` and `sigmas`. K is the highest cluster plus
-    one, and a cluster without members gets mean 0 and an infinite σ.
+    Members weigh 1/σ², so n equal ones give σ/√n.
 
-    >>> fuse(torch.tensor([[0.0], [10.0]]), torch.tensor([3.0, 4.0]), torch.tensor([0, 0]))
-    (tensor([[3.6000]]), tensor([2.4000]))
+    Args:
+        values: (N, D) predictions, such as box corners.
+        sigmas: (N,) positive scales, in the unit of `values`.
+        cluster: (N,) cluster ids from 0 to K − 1, as `mean_shift` gives.
+
+    Returns:
+        The means (K, D) and their sigmas (K,). A cluster without members has mean 0 and an infinite σ.
+
+    Example:
+        >>> import torch
+        >>> fuse(torch.tensor([[0.0], [10.0]]), torch.tensor([3.0, 4.0]), torch.tensor([0, 0]))
+        (tensor([[3.6000]]), tensor([2.4000]))
     """
     values = floats("values", values, "N", "D")
     sigmas = floats("sigmas", sigmas, values.shape[0], like=values).to(values.dtype)
@@ -62,20 +82,28 @@ def _mean_shift(backend: Any, centers: Tensor, groups: Tensor, bin_size: float, 
 
 
 def _fake_fusion(values: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-    count = torch.library.get_ctx().new_dynamic_size()
+    count = dynamic_size()
     return values.new_empty(count, values.shape[1]), values.new_empty(count)
 
 
 @op("(Tensor values, Tensor sigmas, Tensor cluster) -> (Tensor, Tensor)", _fake_fusion)
 def _fuse(backend: Any, values: Tensor, sigmas: Tensor, cluster: Tensor) -> tuple[Tensor, Tensor]:
-    least, most = map(int, cluster.aminmax()) if len(cluster) else (0, -1)
-    if least < 0 or most > max(len(cluster), 2**24):
-        raise ValueError(f"clusters must be numbered from 0 without large gaps, but run from {least} to {most}")
-    means, fused = backend.fuse(values, sigmas, cluster, most + 1)
+    means, fused = backend.fuse(values, sigmas, cluster, _count_clusters(cluster))
     if not math.isfinite(means.sum()):  # back ends turn a bad σ into NaN
         check_positive("sigmas", sigmas)
         check_finite("values", values)
     return means, fused
+
+
+def _plain_fuse(values: Tensor, sigmas: Tensor, cluster: Tensor) -> tuple[Tensor, Tensor]:
+    return reference.fuse(values, sigmas, cluster, _count_clusters(cluster))
+
+
+def _count_clusters(cluster: Tensor) -> int:
+    least, most = map(int, cluster.aminmax()) if len(cluster) else (0, -1)
+    if least < 0 or most > max(len(cluster), 2**24):
+        raise ValueError(f"clusters must be numbered from 0 without large gaps, but run from {least} to {most}")
+    return most + 1
 
 
 def _save_fusion(ctx: Any, inputs: tuple, output: tuple) -> None:
@@ -90,4 +118,4 @@ def _fuse_backward(ctx: Any, grad_means: Tensor, grad_fused: Tensor) -> tuple:
     return grad_values, through_means + grad_fused.index_select(0, cluster) * ratio**3, None
 
 
-torch.library.register_autograd(_fuse, _fuse_backward, setup_context=_save_fusion)
+differentiable(_fuse, plain=_plain_fuse, backward=_fuse_backward, setup_context=_save_fusion)

@@ -8,62 +8,136 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rangeview._checks import check_finite, check_shape, integers, point_rows
-from rangeview._dispatch import op
+from rangeview._checks import (
+    as_long,
+    check_finite,
+    check_projection_indices,
+    check_range,
+    check_shape,
+    floats,
+    integers,
+    point_rows,
+)
+from rangeview._dispatch import differentiable, is_transformed, op
+from rangeview._reference.projection import select_rows
 from rangeview.sensors import beam_table
 
 MAX_PIXELS = 2**31
+MAX_WIDTH = 2**24  # columns are computed in float32, which holds no larger integer exactly
 ORDER_TOLERANCE = math.radians(2.5)  # between points and their recovered beams, on average
 
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Which point lies in which pixel, for a batch of range images."""
+    """The mapping between points and the pixels of a batch of range images. `project` makes one.
 
-    index: Tensor  # (B, H, W): each pixel's nearest point, or −1
-    pixel: Tensor  # (N,): each point's place in `index.flatten()`, hidden or not; −1 outside the image
-    ranges: Tensor  # (N,) float32: distance from the sensor
-    wraps: bool  # whether the first and last columns are neighbours
+    Args:
+        index: (B, H, W) int64: the index of each pixel's nearest point, or −1.
+        pixel: (N,) int64: each point's place in `index.flatten()`, occluded or not; −1 outside the image.
+        ranges: (N,) float32: each point's distance from the sensor, in metres.
+        wraps: whether the first and last columns are neighbours.
+
+    Example:
+        >>> view = project(torch.tensor([[2.0, 0, 0], [5, 0, 0], [0, 3, 0]]), sensor=[0], width=3)
+        >>> view.index, view.pixel
+        (tensor([[[ 2,  0, -1]]]), tensor([1, 1, 0]))
+    """
+
+    index: Tensor
+    pixel: Tensor
+    ranges: Tensor
+    wraps: bool
 
     @property
     def occupied(self) -> Tensor:
-        """(B, H, W): which pixels hold a point."""
+        """(B, H, W) bool: which pixels hold a point."""
         return self.index >= 0
 
     def to_image(self, values: Tensor, *, fill: float = 0) -> Tensor:
-        """(N, C) -> (B, C, H, W), channels last in memory, or (N,) -> (B, H, W). It is differentiable."""
-        check_shape("values", values, self.pixel.shape[0], *("C",) * (values.ndim > 1), like=self.pixel)
+        """Make range images from per-point values. It is differentiable.
+
+        Args:
+            values: (N, C) or (N,), of any type. A pixel takes the value of its nearest point.
+            fill: the value of empty pixels.
+
+        Returns:
+            (B, C, H, W), channels last in memory, or (B, H, W).
+
+        Example:
+            >>> view = project(torch.tensor([[2.0, 0, 0], [5, 0, 0], [0, 3, 0]]), sensor=[0], width=3)
+            >>> view.to_image(view.ranges, fill=-1)
+            tensor([[[ 3.,  2., -1.]]])
+        """
+        index, pixel = self._indices()
+        check_shape("values", values, pixel.shape[0], *("C",) * (values.ndim > 1), like=pixel)
         if values.ndim == 1:
-            return _take_rows(values[:, None], self.index.flatten(), fill).view(self.index.shape)
-        rows = _take_rows(values, self.index.flatten(), fill)
-        return rows.view(*self.index.shape, values.shape[1]).permute(0, 3, 1, 2)
+            return _take_rows(values[:, None], index.flatten(), fill).view(index.shape)
+        rows = _take_rows(values, index.flatten(), fill)
+        return rows.view(*index.shape, values.shape[1]).permute(0, 3, 1, 2)
 
     def to_points(self, image: Tensor, *, fill: float = 0) -> Tensor:
-        """(B, C, H, W) -> (N, C), or (B, H, W) -> (N,): each point takes its pixel's value. It is differentiable."""
-        clouds, height, width = self.index.shape
-        check_shape("image", image, clouds, *("C",) * (image.ndim > 3), height, width, like=self.pixel)
+        """Give each point the value of its pixel. It is differentiable.
+
+        Args:
+            image: (B, C, H, W) or (B, H, W), of any type.
+            fill: the value of points outside the image.
+
+        Returns:
+            (N, C) or (N,).
+
+        Example:
+            >>> view = project(torch.tensor([[2.0, 0, 0], [5, 0, 0], [0, 3, 0]]), sensor=[0], width=3)
+            >>> view.to_points(torch.tensor([[[7, 8, 9]]]))
+            tensor([8, 8, 7])
+        """
+        index, pixel = self._indices()
+        clouds, height, width = index.shape
+        check_shape("image", image, clouds, *("C",) * (image.ndim > 3), height, width, like=pixel)
         if image.ndim == 3:
-            return _take_rows(image.flatten()[:, None], self.pixel, fill)[:, 0]
-        return _take_rows(image.permute(0, 2, 3, 1).flatten(0, 2), self.pixel, fill)
+            return _take_rows(image.flatten()[:, None], pixel, fill)[:, 0]
+        return _take_rows(image.permute(0, 2, 3, 1).flatten(0, 2), pixel, fill)
 
     def vote(
         self, labels: Tensor, *, neighbours: int = 5, window: int = 5, sigma: float = 1.0, cutoff: float = 1.0
     ) -> Tensor:
-        """Labels (B, H, W) -> (N,) by RangeNet++'s vote, which keeps an object's label off the points behind it.
+        """RangeNet++'s kNN post-processing, which keeps an object's label off the points behind it.
 
-        Of the `window`² pixels around a point, the `neighbours` nearest to it in range vote, if within `cutoff`
-        metres. Gaps are scaled by one minus a Gaussian of `sigma` pixels, and the point's own pixel has none. The label
-        −1 casts no vote, and is the result outside the image.
+        Args:
+            labels: (B, H, W) integers. The label −1 casts no vote.
+            neighbours: how many pixels vote: those of the window that are nearest to the point in range.
+            window: the side of the square of pixels around the point; odd, and below 32.
+            sigma: in pixels. Differences in range are scaled by one minus a Gaussian of this width. The point's
+                own pixel counts as no difference.
+            cutoff: in metres. Pixels with a larger scaled difference do not vote.
+
+        Returns:
+            (N,) int64 labels; −1 outside the image.
+
+        Example:
+            >>> view = project(torch.tensor([[2.0, 0, 0], [5, 0, 0], [0, 5, 0]]), sensor=[0], width=3)
+            >>> view.vote(torch.tensor([[[4, 7, -1]]]), window=3)  # the second point is behind the first
+            tensor([7, 4, 4])
         """
-        check_shape("labels", labels, *self.index.shape, like=self.pixel)
-        if labels.is_floating_point():
-            raise TypeError(f"labels must hold integers, not {labels.dtype}")
+        index, pixel = self._indices()
+        check_shape("labels", labels, *index.shape, like=pixel)
+        labels = as_long("labels", labels)
+        ranges = floats("Projection.ranges", self.ranges, pixel.shape[0], like=pixel).detach()
         if window % 2 == 0 or not 0 < window < 32 or not 0 < neighbours <= window**2 or not (sigma > 0 and cutoff >= 0):
             raise ValueError("window must be odd and below 32, neighbours 1 to window², sigma > 0 and cutoff ≥ 0")
         bell = (-((torch.arange(window) - window // 2) ** 2) / (2 * sigma**2)).softmax(0)
-        scales = (1 - bell[:, None] * bell).to(self.ranges)
-        range_image = self.to_image(self.ranges, fill=math.inf)
-        return _vote(self.pixel, self.ranges, range_image, labels.long(), scales, neighbours, cutoff, self.wraps)
+        scales = (1 - bell[:, None] * bell).to(ranges)
+        range_image = self.to_image(ranges, fill=math.inf)
+        return _vote(pixel, ranges, range_image, labels, scales, neighbours, cutoff, self.wraps)
+
+    def _indices(self) -> tuple[Tensor, Tensor]:
+        """`index` and `pixel`, checked anew since a caller may have edited them. The ops check their values."""
+        index, pixel = self.index, self.pixel
+        if index.ndim != 3 or pixel.ndim != 1 or index.device != pixel.device:
+            raise ValueError(
+                "a Projection needs an index (B, H, W) and a pixel (N,) on one device, but has "
+                f"{tuple(index.shape)} on {index.device} and {tuple(pixel.shape)} on {pixel.device}"
+            )
+        return as_long("Projection.index", index), as_long("Projection.pixel", pixel)
 
 
 def project(
@@ -77,37 +151,68 @@ def project(
     batch: Tensor | None = None,
     batch_size: int | None = None,
 ) -> Projection:
-    """Lay points (N, 3 + F), in their sensor's frame, into range images. The nearest point keeps a pixel.
+    """Spherical projection of points into range images. The nearest point keeps a pixel.
 
-    `sensor` is a name in `SENSORS` or a table of elevations. A point's row is its `laser` (N,), 0 at the top; without
-    one, or where it is −1, the beam nearest in elevation. The window runs counter-clockwise from the first of
-    `azimuth_degrees` to the second, which is column 0. Points at (0, 0, 0) are no returns, and get no pixel.
+    Args:
+        points: (N, 3 + F) in metres, in their sensor's frame. Points at (0, 0, 0) are no returns, and get no pixel.
+        sensor: a name in `SENSORS`, or each row's elevation in degrees, from the top.
+        width: the number of columns.
+        azimuth_degrees: the horizontal field of view. It runs counter-clockwise from the first angle to the second,
+            which is column 0.
+        max_range: in metres. Points beyond it get no pixel.
+        laser: (N,) each point's row, 0 at the top. Without it, or where it is −1, the nearest in elevation.
+        batch: (N,) each point's cloud.
+        batch_size: the number of images; by default the highest `batch` plus one.
 
-    >>> points = torch.tensor([[9.0, 1, 0], [5, -1, 0], [-5, 0, 0]])
-    >>> project(points, sensor=[0], width=2, azimuth_degrees=(-45, 45)).pixel
-    tensor([ 0,  1, -1])
+    Returns:
+        A `Projection`, which moves values between the points and images (B, H, W). Its `ranges` are differentiable.
+
+    Example:
+        >>> points = torch.tensor([[9.0, 1, 0], [5, -1, 0], [-5, 0, 0]])
+        >>> project(points, sensor=[0], width=2, azimuth_degrees=(-45, 45)).pixel
+        tensor([ 0,  1, -1])
     """
-    points, table = point_rows(points).detach().float(), beam_table(sensor)
+    points = point_rows(points).float()
+    table = beam_table(sensor)
     start, end = azimuth_degrees
     span = end - start if end >= start else end - start + 360
     if not 0 < span <= 360:
         raise ValueError(f"azimuth_degrees must span more than 0 and at most 360 degrees, not {azimuth_degrees}")
     if width < 1 or not max_range > 0:
         raise ValueError(f"width and max_range must be positive, not {width} and {max_range}")
+    if width > MAX_WIDTH:
+        raise ValueError(f"width must be at most {MAX_WIDTH:,}, not {width:,}")
     laser = None if laser is None else integers("laser", laser, points)
     batch = None if batch is None else integers("batch", batch, points)
     clouds = _count_clouds(batch) if batch_size is None else batch_size
     if not 0 < clouds * len(table) * width <= MAX_PIXELS:
         raise ValueError(f"{clouds} images of {len(table)} × {width} must have 1 to {MAX_PIXELS:,} pixels in all")
-    found = _project(points, batch, laser, table, clouds, width, end % 360 / 360, span / 360, max_range)
-    return Projection(found[0], found[1], found[2], span == 360)
+    window = end % 360 / 360, span / 360
+    index, pixel, ranges = _project(points.detach(), batch, laser, table, clouds, width, *window, max_range)
+    if points.requires_grad or is_transformed():  # the kernel's values, with the derivatives of a norm
+        norms = points[:, :3].norm(dim=1)
+        ranges = ranges + (norms - norms.detach())
+    return Projection(index, pixel, ranges, span == 360)
 
 
 def laser_ids(points: Tensor, *, sensor: str | Sequence[float] = "hdl64e", batch: Tensor | None = None) -> Tensor:
-    """(N,): each point's laser, for scans stored as KITTI's: ring by ring from the top, counter-clockwise from +x.
+    """Recover each point's laser (ring) index from the point order of a KITTI scan.
 
-    Call it before any turn, flip or shuffle. A cloud that is not in that order gets −1 throughout, which `project`
-    takes to mean rows by elevation. Points at (0, 0, 0) get −1 too.
+    KITTI stores a scan ring by ring from the top, each counter-clockwise from +x. Call this before any rotation,
+    flip or shuffle.
+
+    Args:
+        points: (N, 3 + F) in metres, in their sensor's frame.
+        sensor: a name in `SENSORS`, or each laser's elevation in degrees, from the top.
+        batch: (N,) each point's cloud.
+
+    Returns:
+        (N,) int64, 0 at the top. A cloud that is not in KITTI's order gets −1 throughout, which `project` takes to
+        mean rows by elevation. Points at (0, 0, 0) get −1 too.
+
+    Example:
+        >>> laser_ids(torch.tensor([[9.0, 1, 0], [9, -1, 0], [9, 1, -1], [9, -1, -1]]), sensor=[0, -6])
+        tensor([0, 0, 1, 1])
     """
     points = point_rows(points).detach().float()
     batch = None if batch is None else integers("batch", batch, points)
@@ -122,9 +227,7 @@ def _in_range(name: str, values: Tensor | None, low: int, end: int, like: Tensor
     """Checked values. Kernels take an empty tensor for an absent one."""
     if values is None or not len(values):
         return like.new_empty(0, dtype=torch.long)
-    least, most = map(int, values.aminmax())
-    if least < low or most >= end:
-        raise ValueError(f"{name} must be from {low} to {end - 1}, but is from {least} to {most}")
+    check_range(name, values, low, end)
     return values
 
 
@@ -146,7 +249,9 @@ def _project(
     batch, laser = _in_range("batch", batch, 0, clouds, points), _in_range("laser", laser, -1, len(table), points)
     index, pixel, ranges = _new_projection(points, batch, laser, table, clouds, width)
     backend.project(index, pixel, ranges, points, batch, laser, tuple(table), (left, span, width, max_range))
-    check_finite("points", ranges)
+    if not math.isfinite(ranges.sum()):
+        check_finite("points", points[:, :3])
+        check_finite("the points' squared ranges, in float32,", ranges)
     return index, pixel, ranges
 
 
@@ -181,7 +286,7 @@ def _take_rows_backward(ctx: Any, grad: Tensor) -> tuple:
     return grad.new_zeros(ctx.rows + 1, grad.shape[1]).index_add_(0, index + 1, grad.contiguous())[1:], None, None
 
 
-torch.library.register_autograd(_take_rows, _take_rows_backward, setup_context=_save_index)
+differentiable(_take_rows, plain=select_rows, backward=_take_rows_backward, setup_context=_save_index)
 
 
 @op(
@@ -189,5 +294,6 @@ torch.library.register_autograd(_take_rows, _take_rows_backward, setup_context=_
     "bool wraps) -> Tensor",
     lambda pixel, *_: pixel.new_empty(pixel.shape),
 )
-def _vote(backend: Any, *arguments: Any) -> Tensor:
-    return backend.vote(*arguments)
+def _vote(backend: Any, pixel: Tensor, ranges: Tensor, range_image: Tensor, *others: Any) -> Tensor:
+    check_projection_indices(pixel, range_image.numel())
+    return backend.vote(pixel, ranges, range_image, *others)

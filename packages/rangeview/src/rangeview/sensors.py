@@ -5,10 +5,19 @@ from itertools import pairwise
 
 
 def uniform_beams(rows: int, up_degrees: float, down_degrees: float) -> tuple[float, ...]:
-    """The table that cuts a field of view into equal rows, as RangeNet++ and its successors do.
+    """A beam table that cuts a vertical field of view into equal rows, as RangeNet++ does.
 
-    >>> uniform_beams(4, 3, -25)
-    (-0.5, -7.5, -14.5, -21.5)
+    Args:
+        rows: the height of the range image.
+        up_degrees: the elevation of the upper edge.
+        down_degrees: the elevation of the lower edge; negative below the horizon.
+
+    Returns:
+        The elevation of each row's centre, in degrees, from the top. Pass it as `sensor`.
+
+    Example:
+        >>> uniform_beams(4, 3, -25)
+        (-0.5, -7.5, -14.5, -21.5)
     """
     return tuple(up_degrees + (down_degrees - up_degrees) * (row + 0.5) / rows for row in range(rows))
 

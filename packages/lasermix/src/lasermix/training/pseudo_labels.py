@@ -1,4 +1,4 @@
-"""The baselines that train on another network's hard labels."""
+"""The baselines that train on another network's pseudo-labels."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -14,10 +14,24 @@ BINS, BINS_PER_NAT = 2048, 128
 
 
 class CPS(Method):
-    """Cross pseudo supervision (Chen et al., 2021): two networks, both trained, each on the other's labels.
+    """Cross pseudo supervision (Chen et al., 2021): two networks, each trained on the other's pseudo-labels.
 
-    By default the `partner` is the student with the elements of each weight shuffled, which for a fresh network is
-    another draw of its initialisation. Give the optimiser `method.parameters()`.
+    Give the optimiser `method.parameters()`, so that it trains both.
+
+    Args:
+        student: a segmenter whose `forward(points, batch)` gives logits (N, classes).
+        partner: the second network. By default it is the student with the elements of each weight shuffled, which
+            for a fresh network is another draw of its initialisation.
+        loss: the supervised loss, from logits (N, classes) and labels (N,) to a scalar.
+        weight: the weight of the loss on pseudo-labels.
+
+    Example:
+        >>> class Segmenter(nn.Linear):
+        ...     def forward(self, points, batch):
+        ...         return super().forward(points)
+        >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+        >>> list(CPS(Segmenter(4, 3))(scans, scans))
+        ['supervised', 'cross']
     """
 
     def __init__(
@@ -40,7 +54,20 @@ class CPS(Method):
 class CBST(Method):
     """Class-balanced self-training (Zou et al., 2018). It is supervised until the first `start_round`.
 
-    A round's frozen copy of the student labels each batch as it comes, so no labels are stored.
+    A round's frozen copy of the student labels each batch as it comes, so no pseudo-labels are stored.
+
+    Args:
+        student: a segmenter whose `forward(points, batch)` gives logits (N, classes).
+        classes: the number of classes.
+        loss: the loss on labels and on pseudo-labels, from logits (N, classes) and labels (N,) to a scalar.
+
+    Example:
+        >>> class Segmenter(nn.Linear):
+        ...     def forward(self, points, batch):
+        ...         return super().forward(points)
+        >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+        >>> list(CBST(Segmenter(4, 3), classes=3)(scans, scans))
+        ['supervised']
     """
 
     thresholds: Tensor
@@ -52,7 +79,22 @@ class CBST(Method):
 
     @torch.no_grad()
     def start_round(self, unlabelled: Iterable[Sequence[Tensor]], share: float) -> None:
-        """Set each class's threshold so that the surest `share` of its predictions in these batches pass."""
+        """Start a round of self-training: freeze a copy of the student, and set each class's confidence threshold.
+
+        Args:
+            unlabelled: batches of points (N, 3 + F) and batch (N,).
+            share: the part of each class's predictions in these batches that pass, above 0 and at most 1.
+
+        Example:
+            >>> class Segmenter(nn.Linear):
+            ...     def forward(self, points, batch):
+            ...         return super().forward(points)
+            >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+            >>> method = CBST(Segmenter(4, 3), classes=3)
+            >>> method.start_round([scans], share=0.5)
+            >>> list(method(scans, scans))
+            ['supervised', 'self']
+        """
         if not 0 < share <= 1:
             raise ValueError(f"share must be above 0 and at most 1, but is {share}")
         self.teacher.load_state_dict(self.student.state_dict())
@@ -68,7 +110,23 @@ class CBST(Method):
 
     @torch.no_grad()
     def pseudo_labels(self, points: Tensor, batch: Tensor) -> Tensor:
-        """The class that most exceeds its threshold, or -1 if none does."""
+        """Label points with the round's frozen network.
+
+        Args:
+            points: (N, 3 + F) in metres.
+            batch: (N,) each point's scan.
+
+        Returns:
+            (N,) int64: the class whose probability most exceeds its threshold, or −1 if none does.
+
+        Example:
+            >>> class Segmenter(nn.Linear):
+            ...     def forward(self, points, batch):
+            ...         return super().forward(points)
+            >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+            >>> CBST(Segmenter(4, 3), classes=3).pseudo_labels(scans.points, scans.batch).unique()  # no round yet
+            tensor([-1])
+        """
         ratios, guesses = (self._probabilities(points, batch) / self.thresholds).max(1)
         return guesses.where(ratios >= 1, -1)
 

@@ -1,4 +1,4 @@
-"""The methods whose teacher is a running average of the student."""
+"""The methods whose teacher is an exponential moving average (EMA) of the student."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +15,24 @@ Mixer = Callable[..., Mix]  # called as mix(points_a, points_b, generator=...)
 
 
 class MeanTeacher(Method):
-    """The student's probabilities are drawn towards the teacher's, on all scans (Tarvainen and Valpola, 2017).
+    """Mean Teacher (Tarvainen and Valpola, 2017): a consistency loss between a student and its EMA teacher.
 
     The teacher is the model to evaluate. It follows `train()` and `eval()`, so its norms keep their own statistics.
+
+    Args:
+        student: a segmenter whose `forward(points, batch)` gives logits (N, classes).
+        loss: the supervised loss, from logits (N, classes) and labels (N,) to a scalar.
+        decay: the EMA decay of the teacher's weights at each `update`, at least 0 and below 1.
+        consistency_weight: the weight of the mean squared difference between the two networks' probabilities, on
+            all scans.
+
+    Example:
+        >>> class Segmenter(nn.Linear):
+        ...     def forward(self, points, batch):
+        ...         return super().forward(points)
+        >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+        >>> list(MeanTeacher(Segmenter(4, 3))(scans, scans))
+        ['supervised', 'consistency']
     """
 
     def __init__(
@@ -50,18 +65,31 @@ class MeanTeacher(Method):
 
     @torch.no_grad()
     def _taught(self, points: Tensor, batch: Tensor) -> Tensor:
-        return _probabilities(self.teacher(points, batch))
+        return _probabilities(self.teacher(points, batch).detach())  # `no_grad` does not stop forward mode
 
     def _distance(self, logits: Tensor, taught: Tensor) -> Tensor:
-        """A mean over points and classes, hence the large weight."""
+        """The consistency loss. It is a mean over points and classes, hence the large weight."""
         return (_probabilities(logits) - taught).square().sum() * (self.consistency_weight / max(taught.numel(), 1))
 
 
 class LaserMix(MeanTeacher):
-    """MeanTeacher, plus the loss on both mixes of each labelled scan with an unlabelled one.
+    """LaserMix training (Kong et al., 2023): Mean Teacher, plus a loss on mixes of labelled and unlabelled scans.
 
-    Unlabelled points take the teacher's class where its probability reaches `threshold`; the others are in the input,
-    but have no loss. `mix` is any of this package's mixes, with its options bound.
+    Args:
+        student: a segmenter whose `forward(points, batch)` gives logits (N, classes).
+        mix: any of this package's mixes, with its options bound. By default `laser_mix` with 3 to 6 areas.
+        threshold: the teacher's probability from which its class becomes a pseudo-label. Other unlabelled points
+            stay in the input, but have no loss.
+        mix_weight: the weight of the loss on the mixed scans.
+        **options: those of `MeanTeacher`.
+
+    Example:
+        >>> class Segmenter(nn.Linear):
+        ...     def forward(self, points, batch):
+        ...         return super().forward(points)
+        >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+        >>> list(LaserMix(Segmenter(4, 3))(scans, scans))
+        ['supervised', 'consistency', 'mix']
     """
 
     def __init__(
@@ -90,10 +118,23 @@ class LaserMix(MeanTeacher):
 
 
 class CutMixSeg(MeanTeacher):
-    """The student, on unlabelled scans with a rectangle pasted in, must match the teacher's outputs pasted alike.
+    """CutMix-Seg (French et al., 2020) on points: consistency with an EMA teacher under CutMix.
 
-    This is French et al. (2020), on points. Each scan takes its rectangle from the next, and a lone one from a
-    labelled scan.
+    The student sees unlabelled scans with a rectangle pasted in, and must match the teacher's outputs pasted alike.
+    Each scan takes its rectangle from the next, and a lone one from a labelled scan.
+
+    Args:
+        student: a segmenter whose `forward(points, batch)` gives logits (N, classes).
+        mix: any of this package's mixes, with its options bound.
+        **options: those of `MeanTeacher`.
+
+    Example:
+        >>> class Segmenter(nn.Linear):
+        ...     def forward(self, points, batch):
+        ...         return super().forward(points)
+        >>> scans = Scans.of([torch.randn(9, 4)], [torch.zeros(9).long()])
+        >>> list(CutMixSeg(Segmenter(4, 3))(scans, scans))
+        ['supervised', 'consistency']
     """
 
     def __init__(self, student: nn.Module, *, mix: Mixer = cut_mix, **options: Any) -> None:

@@ -6,9 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from mmae3d._cpu.curve import row_of
-from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, query_parts, spread_point
-from mmae3d._cpu.vectors import LANES, below, count_bits, lowest_bit, spread
+from mmae3d._cpu.lanes import LANES, below, count_bits, lowest_bit
+from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, query_parts, splat_point
 from mmae3d._launch import helper, share, threaded
+from mmae3d._vectors import splat16
 
 HITS_PER_ROW = 16  # hits in the tree for each row of the plain scan
 
@@ -42,7 +43,7 @@ def _search(rows: Any, center: Any, points: Any, limit: Any, tree: tuple, marks:
     of the tree, at a small share of its cost.
     """
     xyz, keys, leaves, branches = tree
-    point, bound = spread_point(center), spread(limit)
+    point, bound = splat_point(center), splat16(limit)
     marked = scanned = filled = 0
     for start in range(0, branches.shape[1], LANES):
         near_branches = below(gaps_to(branches, start, point), bound)

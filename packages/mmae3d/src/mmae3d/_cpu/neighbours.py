@@ -6,22 +6,10 @@ import numpy as np
 from torch import Tensor
 
 from mmae3d._cpu.curve import UNSORTED, curve_key, is_crowded, row_of
-from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, query_parts, reaches_to, spread_point
-from mmae3d._cpu.vectors import (
-    LANES,
-    at_most,
-    below,
-    count_bits,
-    largest,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    spread,
-    store,
-    subtract,
-)
+from mmae3d._cpu.lanes import LANES, at_most, below, count_bits, largest, lowest_bit, maximum, minimum
+from mmae3d._cpu.tree import LEAF, build, distances_to, gaps_to, query_parts, reaches_to, splat_point
 from mmae3d._launch import helper, share, threaded
+from mmae3d._vectors import load16, splat16, store16
 
 
 def knn(out: Tensor, queries: Tensor, points: Tensor) -> None:
@@ -44,7 +32,7 @@ def _knn(
         count = sizes[cloud]
         leaf_count = (count + LEAF - 1) // LEAF
         window = min(leaf_count, (2 * k + LEAF - 1) // LEAF)
-        point, nearest = spread_point(queries[cloud, query]), out[cloud, query, :k]
+        point, nearest = splat_point(queries[cloud, query]), out[cloud, query, :k]
         tree, size, bound = (xyz[cloud], keys[cloud], count), 0, distances.dtype.type(np.inf)
         home = 0  # the leaves around the query's place on the curve go first, to give a tight bound
         if window < leaf_count:
@@ -57,13 +45,13 @@ def _knn(
             size, bound = _visit(leaf, point, tree, pile, size, bound, k)
         size, bound = _trim(pile, size, bound, nearest)
         for start in range(0, branches.shape[2] if window < leaf_count else 0, LANES):
-            near_branches = at_most(gaps_to(branches[cloud], start, point), spread(bound))
+            near_branches = at_most(gaps_to(branches[cloud], start, point), splat16(bound))
             while near_branches:
                 first_leaf = (start + lowest_bit(near_branches)) * LANES
                 near_branches &= near_branches - 1
                 if first_leaf >= leaf_count:
                     break
-                near_leaves = at_most(gaps_to(leaves[cloud], first_leaf, point), spread(bound))
+                near_leaves = at_most(gaps_to(leaves[cloud], first_leaf, point), splat16(bound))
                 while near_leaves:
                     leaf = first_leaf + lowest_bit(near_leaves)
                     near_leaves &= near_leaves - 1
@@ -92,20 +80,20 @@ def _tightest_leaf(leaves: Any, branches: Any, point: tuple) -> int:
     best, bound = 0, leaves.dtype.type(np.inf)
     for start in range(0, branches.shape[1], LANES):
         gaps = gaps_to(branches, start, point)
-        near_branches = below(gaps, spread(bound))
+        near_branches = below(gaps, splat16(bound))
         while near_branches:
             first_leaf = (start + lowest_bit(near_branches)) * LANES
             reaches = reaches_to(leaves, first_leaf, point)
-            if below(reaches, spread(bound)):
+            if below(reaches, splat16(bound)):
                 bound = _smallest(reaches, leaves)
-                best = first_leaf + lowest_bit(at_most(reaches, spread(bound)))
-            near_branches &= (near_branches - 1) & below(gaps, spread(bound))
+                best = first_leaf + lowest_bit(at_most(reaches, splat16(bound)))
+            near_branches &= (near_branches - 1) & below(gaps, splat16(bound))
     return best
 
 
 @helper
 def _smallest(vector: Any, like: Any) -> Any:
-    return -largest(subtract(spread(like.dtype.type(0)), vector))
+    return -largest(splat16(like.dtype.type(0)) - vector)
 
 
 @helper
@@ -116,9 +104,9 @@ def _visit(leaf: int, point: tuple, tree: tuple, pile: tuple, size: int, bound: 
     if k == 1:
         bound = min(bound, _smallest(minimum(one, two), distances))
     spare = len(distances) - LEAF
-    store(distances, spare, one)
-    store(distances, spare + LANES, two)
-    hits = at_most(one, spread(bound)) | at_most(two, spread(bound)) << LANES
+    store16(distances, spare, one)
+    store16(distances, spare + LANES, two)
+    hits = at_most(one, splat16(bound)) | at_most(two, splat16(bound)) << LANES
     hits &= (1 << min(LEAF, count - start)) - 1
     while hits:
         lane = lowest_bit(hits)
@@ -136,18 +124,18 @@ def _trim(pile: tuple, size: int, bound: Any, nearest: Any) -> tuple:
     enough = k + 2 + k // 8
     if size < k or (size <= enough and bound < np.inf):
         return size, bound
-    store(distances, size, spread(distances.dtype.type(np.nan)))  # fails every comparison
+    store16(distances, size, splat16(distances.dtype.type(np.nan)))  # fails every comparison
     low, left = distances.dtype.type(0), size
-    top = spread(low)
+    top = splat16(low)
     for start in range(0, size, LANES):
-        top = maximum(load(distances, start), top)
+        top = maximum(load16(distances, start), top)
     bound = min(bound, largest(top))
     for _ in range(16):
         if left <= enough:
             break
         middle, within = low + (bound - low) * np.float32(0.5), 0
         for start in range(0, size, LANES):
-            within += count_bits(at_most(load(distances, start), spread(middle)))
+            within += count_bits(at_most(load16(distances, start), splat16(middle)))
         low, bound, left = (low, middle, within) if within >= k else (middle, bound, left)
     kept = np.uint64(0)
     for item in range(size):
@@ -172,13 +160,13 @@ def _trim(pile: tuple, size: int, bound: Any, nearest: Any) -> tuple:
 def _rank(pile: tuple, size: int, nearest: Any) -> None:
     """Write the nearest rows in order. A candidate's slot is the number of nearer ones, or later among its ties."""
     distances, rows = pile
-    store(distances, size, spread(distances.dtype.type(np.nan)))
+    store16(distances, size, splat16(distances.dtype.type(np.nan)))
     for slot in range(len(nearest)):
         nearest[slot] = -1
     for item in range(size):
-        own, row, slot = spread(distances[item]), rows[item], 0
+        own, row, slot = splat16(distances[item]), rows[item], 0
         for start in range(0, size, LANES):
-            slot += count_bits(below(load(distances, start), own))
+            slot += count_bits(below(load16(distances, start), own))
         while slot < len(nearest) and nearest[slot] >= 0:
             nearest[slot], row = min(nearest[slot], row), max(nearest[slot], row)
             slot += 1

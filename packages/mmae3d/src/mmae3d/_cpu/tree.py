@@ -9,8 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from mmae3d._cpu.curve import CELLS, UNSORTED, row_of, sort_cloud
-from mmae3d._cpu.vectors import LANES, load, maximum, minimum, spread, squared_length, subtract
+from mmae3d._cpu.lanes import LANES, maximum, minimum, squared_length
 from mmae3d._launch import helper, share, thread_count, threaded
+from mmae3d._vectors import load16, splat16
 
 LEAF = 2 * LANES
 
@@ -52,15 +53,15 @@ def query_parts(out: Tensor) -> int:
 
 
 @helper
-def spread_point(point: Any) -> tuple:
-    return spread(point[0]), spread(point[1]), spread(point[2])
+def splat_point(point: Any) -> tuple:
+    return splat16(point[0]), splat16(point[1]), splat16(point[2])
 
 
 @helper
 def distances_to(xyz: Any, start: int, point: tuple) -> Any:
     """Squared distances to 16 points."""
-    x, y, z = load(xyz[0], start), load(xyz[1], start), load(xyz[2], start)
-    return squared_length(subtract(x, point[0]), subtract(y, point[1]), subtract(z, point[2]))
+    x, y, z = load16(xyz[0], start), load16(xyz[1], start), load16(xyz[2], start)
+    return squared_length(x - point[0], y - point[1], z - point[2])
 
 
 @helper
@@ -72,7 +73,7 @@ def gaps_to(boxes: Any, start: int, point: tuple) -> Any:
 
 @helper
 def _gap(boxes: Any, axis: int, start: int, value: Any) -> Any:
-    return subtract(maximum(load(boxes[axis], start), minimum(load(boxes[axis + 3], start), value)), value)
+    return maximum(load16(boxes[axis], start), minimum(load16(boxes[axis + 3], start), value)) - value
 
 
 @helper
@@ -86,7 +87,7 @@ def reaches_to(boxes: Any, start: int, point: tuple) -> Any:
 
 @helper
 def _reach(boxes: Any, axis: int, start: int, value: Any) -> Any:
-    return maximum(subtract(value, load(boxes[axis], start)), subtract(load(boxes[axis + 3], start), value))
+    return maximum(value - load16(boxes[axis], start), load16(boxes[axis + 3], start) - value)
 
 
 @threaded

@@ -18,33 +18,93 @@ PerModality = dict[str, Tensor]  # under "image" and "point", in that order, or 
 
 
 class PiMAEOutput(NamedTuple):
-    """Only `losses` carry gradients. Masks are True where hidden. The fields of a modality left out are None."""
+    """PiMAE's losses, masks and reconstructions. Train on `losses`. A missing modality's fields are None.
 
-    losses: dict[str, Tensor]  # scalars to sum: "point", "image", "cross"
-    point_mask: Tensor | None  # (B, G)
-    patch_mask: Tensor | None  # (B, P), row by row
-    centers: Tensor | None  # (B, G, 3)
-    groups: Tensor | None  # (B, G, K, 3), relative to the centres
-    predicted_groups: Tensor | None  # as `groups`, with the hidden ones predicted
-    image: Tensor | None  # (B, 3, height, width), resized, 0..1
-    reconstruction: Tensor | None  # as `image`, with the hidden patches predicted
+    Args:
+        losses: scalars to sum, under "point", "image" and "cross".
+        point_mask: (B, G) bool, True for masked groups.
+        patch_mask: (B, P) bool in row-major order, True for masked patches.
+        centers: (B, G, 3) the groups' centres, in metres.
+        groups: (B, G, K, 3) offsets from the centres.
+        predicted_groups: as `groups`, with the masked ones predicted. It is detached.
+        image: (B, 3, height, width) resized, from 0 to 1.
+        reconstruction: as `image`, with the masked patches predicted. It is detached.
+
+    Example:
+        >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+        >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+        >>> model(points, images, projection).predicted_groups.shape
+        torch.Size([1, 5, 4, 3])
+    """
+
+    losses: dict[str, Tensor]
+    point_mask: Tensor | None
+    patch_mask: Tensor | None
+    centers: Tensor | None
+    groups: Tensor | None
+    predicted_groups: Tensor | None
+    image: Tensor | None
+    reconstruction: Tensor | None
 
 
 class CrossAttention(NamedTuple):
-    """Shares of a softmax over all tokens, so a row sums to the attention paid to the other modality."""
+    """Attention weights between point groups and image patches.
 
-    points_to_image: Tensor  # (B, heads, G, P)
-    image_to_points: Tensor  # (B, heads, P, G)
-    centers: Tensor  # (B, G, 3)
-    image: Tensor  # (B, 3, height, width), resized, 0..1
+    They are shares of a softmax over all tokens, so a row sums to the attention paid to the other modality.
+
+    Args:
+        points_to_image: (B, heads, G, P).
+        image_to_points: (B, heads, P, G).
+        centers: (B, G, 3) the groups' centres, in metres.
+        image: (B, 3, height, width) resized, from 0 to 1.
+
+    Example:
+        >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+        >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+        >>> model.cross_attention(points, images).image_to_points.shape
+        torch.Size([1, 4, 4, 5])
+    """
+
+    points_to_image: Tensor
+    image_to_points: Tensor
+    centers: Tensor
+    image: Tensor
 
 
 class PiMAE(nn.Module):
-    """A masked autoencoder for point clouds with their images. The defaults are the published settings.
+    """PiMAE (Chen et al., CVPR 2023): a masked autoencoder for point clouds with their images.
 
-    `masking` is "complement" (the image shows what the points hide, and the reverse), "uniform" (both hide the same
-    places) or "random". `cross_target` is "features", "pixels" or "none". `modalities` is "both", "points" or
-    "images"; one alone is masked at random and has no cross-modal loss. Any depth may be 0.
+    The defaults are the published settings. Any depth may be 0.
+
+    Args:
+        modalities: "both", "points" or "images". One alone is masked at random, and has no cross-modal loss.
+        masking: "complement" (the image shows what the points hide, and the reverse), "uniform" (both hide the same
+            places) or "random".
+        mask_ratio: the share of groups and of patches that are masked.
+        block_masking: mask the groups nearest to a random one.
+        cross_target: what masked groups predict of the image: its decoder's "features", its "pixels" or "none".
+        normalize_patches: standardise each target patch by its own mean and variance.
+        width: the channels of the encoders.
+        heads: the attention heads of the encoders.
+        hidden: the feed-forward channels of the point encoder and the shared encoder.
+        dropout: the dropout rate of those two encoders.
+        specific_depth: the layers of each modality's own encoder.
+        shared_depth: the layers of the shared encoder.
+        decoder_width: the channels of the decoders.
+        decoder_heads: the attention heads of the decoders.
+        shared_decoder_depth: the layers of the shared decoder.
+        specific_decoder_depth: the layers of each modality's own decoder.
+        drop_path: the stochastic depth rate of the point decoder's last layer.
+        image_size: the (height, width) that images are resized to, in pixels.
+        patch_size: the side of a patch, in pixels.
+        samples: how many points farthest point sampling keeps.
+        groups: G, the number of groups among those points.
+        group_size: K, the points in a group.
+
+    Example:
+        >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+        >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+        >>> sum(model(points, images, projection).losses.values()).backward()
     """
 
     def __init__(
@@ -126,15 +186,44 @@ class PiMAE(nn.Module):
         *,
         generator: torch.Generator | None = None,
     ) -> PiMAEOutput:
-        """`points` is `(B, N, 3)`, `images` `(B, 3, H, W)` RGB from 0 to 1, and `projection` `(B, 3, 4)` joins them.
+        """Tokenise, mask and reconstruct a batch.
 
-        `generator` draws the masks. What a model of one modality does not read may be None.
+        Args:
+            points: (B, N, 3) in metres; None for a model of images alone.
+            images: (B, 3, H, W) RGB from 0 to 1, of any size; None for a model of points alone.
+            projection: (B, 3, 4) from the points to the images as given; None for a model of one modality.
+            generator: draws the masks.
+
+        Returns:
+            A `PiMAEOutput`, whose `losses` are to be summed.
+
+        Example:
+            >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+            >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+            >>> list(model(points, images, projection).losses)
+            ['point', 'image', 'cross']
         """
         tokens = self.tokenize(points, images, projection)
         return self.reconstruct(tokens, *self.mask(tokens, generator=generator))
 
     def tokenize(self, points: Tensor | None, images: Tensor | None, projection: Tensor | None = None) -> Tokens:
-        """Cut the inputs into groups and patches. No weights are involved."""
+        """Cut the inputs into point groups and image patches. It uses no weights.
+
+        Args:
+            points: (B, N, 3) in metres; None for a model of images alone.
+            images: (B, 3, H, W) RGB from 0 to 1, of any size; None for a model of points alone.
+            projection: (B, 3, 4) from the points to the images as given. Aligned masking and the cross-modal loss
+                need it.
+
+        Returns:
+            The `Tokens`, for `mask` and `reconstruct`.
+
+        Example:
+            >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+            >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+            >>> model.tokenize(points, images, projection).patches.shape
+            torch.Size([1, 4, 768])
+        """
         centers = groups = image = patches = resized = None
         if self.has_points:
             sizes = {"samples": self.samples, "groups": self.groups, "group_size": self.group_size}
@@ -151,7 +240,22 @@ class PiMAE(nn.Module):
         return Tokens(centers, groups, image, patches, resized)
 
     def mask(self, tokens: Tokens, *, generator: torch.Generator | None = None) -> tuple[Any, Any]:
-        """Which groups `(B, G)` and which patches `(B, P)` to hide; None for a modality that is left out."""
+        """Choose which groups and patches to mask. It uses no weights.
+
+        Args:
+            tokens: the result of `tokenize`.
+            generator: draws the masks.
+
+        Returns:
+            Bool masks of the groups (B, G) and the patches (B, P), True where masked; None for a missing modality.
+
+        Example:
+            >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+            >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+            >>> point_mask, patch_mask = model.mask(model.tokenize(points, images, projection))
+            >>> int(point_mask.sum()), int(patch_mask.sum())
+            (3, 2)
+        """
         point_mask = patch_mask = None
         if tokens.centers is not None:
             point_mask = masks.mask_groups(tokens.centers, self.masked_groups, self.block_masking, generator)
@@ -166,11 +270,29 @@ class PiMAE(nn.Module):
         return point_mask, patch_mask
 
     def reconstruct(self, tokens: Any, point_mask: Any, patch_mask: Any) -> PiMAEOutput:
-        """The rest of `forward`, on `tokenize`'s result. The masks must hide as many tokens as `mask`'s do."""
+        """Encode the visible tokens, predict the masked ones and compute the losses.
+
+        Args:
+            tokens: the result of `tokenize`.
+            point_mask: (B, G) bool, True where masked, and with as many masked as `mask` gives.
+            patch_mask: (B, P), likewise.
+
+        Returns:
+            A `PiMAEOutput`.
+
+        Example:
+            >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+            >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+            >>> tokens = model.tokenize(points, images, projection)
+            >>> model.reconstruct(tokens, *model.mask(tokens)).reconstruction.shape
+            torch.Size([1, 3, 32, 32])
+        """
         visible, hidden = {}, {}
         if self.has_images:
+            check_shape("patch_mask", patch_mask, *tokens.patches.shape[:2], like=tokens.patches)
             visible["image"], hidden["image"] = masks.split(patch_mask, self.masked_patches)
         if self.has_points:
+            check_shape("point_mask", point_mask, *tokens.centers.shape[:2], like=tokens.centers)
             visible["point"], hidden["point"] = masks.split(point_mask, self.masked_groups)
         decoded = self._decode(tokens, self._encode(tokens, visible), visible)
 
@@ -194,13 +316,42 @@ class PiMAE(nn.Module):
         )
 
     def encode(self, points: Tensor | None, images: Tensor | None) -> dict[str, Tensor]:
-        """The shared encoder's tokens with nothing hidden: "class" `(B, 1, width)`, "image" and "point"."""
+        """Compute the shared encoder's features, with nothing masked.
+
+        Args:
+            points: (B, N, 3) in metres; None for a model of images alone.
+            images: (B, 3, H, W) RGB from 0 to 1, of any size; None for a model of points alone.
+
+        Returns:
+            Tokens under "class" (B, 1, width), "image" (B, P, width) and "point" (B, G, width).
+
+        Example:
+            >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+            >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+            >>> model.encode(points, images)["point"].shape
+            torch.Size([1, 5, 16])
+        """
         tokens = self.tokenize(points, images)
         return self._encode(tokens, self._all_places(tokens))
 
     @torch.no_grad()
     def cross_attention(self, points: Tensor, images: Tensor, *, layer: int = -1) -> CrossAttention:
-        """One shared layer's attention between groups and patches, with nothing hidden, in evaluation mode."""
+        """Compute one shared layer's attention between groups and patches, unmasked and in evaluation mode.
+
+        Args:
+            points: (B, N, 3) in metres.
+            images: (B, 3, H, W) RGB from 0 to 1, of any size.
+            layer: the index of a layer of the shared encoder.
+
+        Returns:
+            A `CrossAttention`, without gradients.
+
+        Example:
+            >>> model = PiMAE(image_size=(32, 32), samples=16, groups=5, group_size=4, width=16, decoder_width=12)
+            >>> points, images, projection = torch.rand(1, 20, 3), torch.rand(1, 3, 32, 32), torch.eye(3, 4)[None]
+            >>> model.cross_attention(points, images).points_to_image.shape
+            torch.Size([1, 4, 5, 4])
+        """
         depth = len(self.shared_encoder)
         if not (self.has_points and self.has_images and -depth <= layer < depth):
             raise ValueError(f"cross_attention needs both modalities and a shared layer {layer}; there are {depth}")

@@ -13,21 +13,48 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, for red,
 
 
 class Tokens(NamedTuple):
-    """A batch, cut up. The fields of a modality that is left out are None."""
+    """A batch cut into point groups and image patches, by `PiMAE.tokenize`. A missing modality's fields are None.
 
-    centers: Tensor | None  # (B, G, 3)
-    groups: Tensor | None  # (B, G, K, 3), relative to the centres, nearest first
-    image: Tensor | None  # (B, 3, height, width), resized, 0..1
-    patches: Tensor | None  # (B, P, patch_size² × 3), standardised: row, column, channel
-    projection: Tensor | None  # (B, 3, 4), for the resized image
+    Args:
+        centers: (B, G, 3) the groups' centres, in metres.
+        groups: (B, G, K, 3) offsets from the centres, nearest first.
+        image: (B, 3, height, width) resized, from 0 to 1.
+        patches: (B, P, patch_size² × 3) standardised, each flattened by row, column and channel.
+        projection: (B, 3, 4) projection matrices for the resized image.
+
+    Example:
+        >>> centers, groups = group_points(torch.rand(1, 20, 3), groups=5, group_size=4)
+        >>> Tokens(centers, groups, None, None, None).groups.shape
+        torch.Size([1, 5, 4, 3])
+    """
+
+    centers: Tensor | None
+    groups: Tensor | None
+    image: Tensor | None
+    patches: Tensor | None
+    projection: Tensor | None
 
 
 def group_points(
     points: Tensor, *, samples: int = 2048, groups: int = 128, group_size: int = 32
 ) -> tuple[Tensor, Tensor]:
-    """Centres `(B, groups, 3)` and their neighbours' offsets `(B, groups, group_size, 3)` among `samples` points.
+    """Cut clouds into local groups by farthest point sampling and kNN, as PiMAE and Point-MAE do.
 
-    A cloud with too few points repeats its row 0 as a centre, and the centre as a neighbour.
+    A cloud with too few points repeats its point 0 as a centre, and the centre as a neighbour.
+
+    Args:
+        points: (B, N, 3).
+        samples: how many points to sample first. Centres and neighbours are taken from these.
+        groups: the number of centres.
+        group_size: the number of neighbours of each centre, itself included.
+
+    Returns:
+        The centres (B, groups, 3), and their neighbours' offsets (B, groups, group_size, 3), nearest first.
+
+    Example:
+        >>> centers, offsets = group_points(torch.rand(2, 100, 3), groups=8, group_size=4)
+        >>> centers.shape, offsets.shape
+        (torch.Size([2, 8, 3]), torch.Size([2, 8, 4, 3]))
     """
     check_shape("points", points, "B", "N", 3)
     sampled = gather_points(points, farthest_point_sample(points, max(groups, min(samples, points.shape[1]))))

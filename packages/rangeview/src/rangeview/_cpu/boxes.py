@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from rangeview._cpu.parts import parts_for
+from rangeview._jit import contains, pair_overlap, read_box
 from rangeview._launch import share, threaded
-from rangeview._overlap import contains, pair_overlap, read_box
 
 RUN = 64  # points in a row of a scan lie close together, so a run of them can skip most boxes at once
 

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from rangeview._cpu.hashing import new_table, slot_of
+from rangeview._jit import BEV, outranks, pair_overlap, read_box, sigma_beside
 from rangeview._launch import helper, serial
-from rangeview._overlap import BEV, pair_overlap, read_box
-from rangeview._suppression import outranks, sigma_beside
 
 SIZE_RATIO = 4  # between the largest and the smallest box of a level
 MAX_LEVELS = 16  # the last takes all the boxes that are left
@@ -132,9 +131,9 @@ def _sweep(
             has_guests = level == own_level and level + 1 < len(latest)
             for kind in range(1 + has_guests):
                 for slot in slots:
-                    place = np.int64(latest[level, kind, slot]) if slot >= 0 else -1
+                    place = latest[level, kind, slot] if slot >= 0 else -1
                     while place >= compared[row] and sigma < np.inf:
-                        rival, place = keep[place], np.int64(earlier[level, place])
+                        rival, place = keep[place], earlier[level, place]
                         if groups[rival] == group:
                             iou = pair_overlap(read_box(boxes, rival), box, BEV)
                             sigma = sigma_beside(iou, sigma, sigmas[rival], limits[row], rule)

@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rangeview._checks import check_projection_indices
 from rangeview._cpu.parts import parts_for
 from rangeview._launch import serial, share, threaded
 from rangeview._pixels import as_float32, claim, locate, row_of, row_tables, vote_for
@@ -46,7 +47,7 @@ def take_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
     is_stray = np.zeros(1, np.bool_)
     _copy_rows(parts_for(out.numel(), 20_000), out, rows, index, rows.new_full((channels,), fill), unrolled, is_stray)
     if is_stray[0]:
-        raise IndexError("index out of range")  # as torch says in the other back ends
+        check_projection_indices(index, len(rows))
     return out
 
 

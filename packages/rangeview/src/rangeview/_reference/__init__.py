@@ -1,4 +1,4 @@
-"""The ops in plain torch, for devices without kernels."""
+"""The ops in plain torch, for devices without kernels and for derivatives."""
 
 from rangeview._reference.boxes import box_overlap, points_in_boxes
 from rangeview._reference.clustering import fuse, mean_shift

@@ -3,7 +3,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from rangeview._dispatch import precise
+from rangeview._checks import precise
 
 
 def shifted(bins: Tensor, keys: Tensor, grid: tuple) -> Tensor:

@@ -18,7 +18,7 @@ def suppress(
         keep.append(best)
         waiting = waiting[waiting != best]
         near = waiting[may_touch(boxes[best], boxes[waiting].T) & (groups[waiting] == groups[best])]
-        iou = overlap_of(boxes[best : best + 1], boxes[near], BEV, False)[0]
+        iou = overlap_of(boxes[best : best + 1], boxes[near], BEV)
         sigmas[near] = sigma_beside(iou, sigmas[near], sigmas[best], limits[near], rule)
         waiting = waiting[sigmas[waiting].isfinite()]
     return groups.new_tensor(keep)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rangeview._dispatch import precise
+from rangeview._checks import check_projection_indices, precise
 
 VOTES_AT_ONCE = 1 << 22
 
@@ -49,6 +49,12 @@ def laser_ids(points: Tensor, batch: Tensor, clouds: int, sines: Tensor, toleran
 
 
 def take_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
+    if not index.is_cuda:  # there `index_select` has an assertion, which does not make the host wait
+        check_projection_indices(index, len(rows))
+    return select_rows(rows, index, fill)
+
+
+def select_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
     return torch.cat([rows.new_full((1, rows.shape[1]), fill), rows]).index_select(0, index + 1)
 
 

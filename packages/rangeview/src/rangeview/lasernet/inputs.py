@@ -16,7 +16,9 @@ def input_channels(view: Projection, image: Tensor, slopes: bool) -> Tensor:
     (x, y, z, intensity), ranges = image.contiguous().unbind(1), view.to_image(view.ranges)
     if intensity.sum().isnan():
         raise ValueError("points must be finite, but an intensity is NaN")
-    planes = [(ranges / 4).log1p(), z, torch.atan2(y, x), 3 * intensity.clamp(0, 1), ranges.sign()]
+    occupied = ranges.sign()
+    azimuth = torch.atan2(y, x + (1 - occupied))  # an empty pixel's atan2(0, 0) would have a NaN derivative
+    planes = [(ranges / 4).log1p(), z, azimuth, 3 * intensity.clamp(0, 1), occupied]
     if slopes:
         around, inverse = functional.pad(ranges, (1, 1, 1, 1)), 1 / (ranges + 1e-3)
         left, right, up, down = around[:, 1:-1, :-2], around[:, 1:-1, 2:], around[:, :-2, 1:-1], around[:, 2:, 1:-1]

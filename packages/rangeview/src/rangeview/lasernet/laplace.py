@@ -1,4 +1,4 @@
-"""A box's distribution: a Laplacian on each of its footprint's eight corner coordinates, all with one scale σ."""
+"""A box's distribution: a Laplace distribution on each of its eight bird's-eye-view corner coordinates, of scale σ."""
 
 import torch
 from torch import Tensor
@@ -7,33 +7,64 @@ from rangeview._checks import check_boxes, check_positive, floats
 
 
 def laplace_nll(errors: Tensor, sigmas: Tensor) -> Tensor:
-    """The negative log likelihood of each error, less the constant log 2."""
+    """Laplace negative log-likelihood loss, without the constant log 2.
+
+    Args:
+        errors: of any shape: labels minus predictions, in metres.
+        sigmas: the predicted Laplace scales, in metres. They broadcast with `errors`.
+
+    Returns:
+        The loss of each error, in nats.
+
+    Example:
+        >>> laplace_nll(torch.tensor([0.5, -2.0]), torch.tensor(1.0))
+        tensor([0.5000, 2.0000])
+    """
     return errors.abs() / sigmas + sigmas.log()
 
 
 def laplace_kl(errors: Tensor, sigmas: Tensor, label_sigmas: Tensor | float) -> Tensor:
-    """The KL divergence of each prediction from a label that is a Laplacian too.
+    """KL-divergence loss between a Laplace label and a Laplace prediction (Meyer and Thakurdesai, 2019).
 
-    >>> laplace_kl(torch.tensor(0.3), torch.tensor(0.2), 0.05)
-    tensor(1.8869)
+    Args:
+        errors: of any shape: labels minus predictions, in metres.
+        sigmas: the predicted Laplace scales, in metres. They broadcast with `errors`.
+        label_sigmas: the labels' own scales, in metres.
+
+    Returns:
+        The loss of each error, in nats.
+
+    Example:
+        >>> laplace_kl(torch.tensor(0.3), torch.tensor(0.2), 0.05)
+        tensor(1.8869)
     """
     errors = errors.abs()
     return (sigmas / label_sigmas).log() + (label_sigmas * (-errors / label_sigmas).exp() + errors) / sigmas - 1
 
 
 def calibration_values(boxes: Tensor, sigmas: Tensor, matches: Tensor, *, either_way: bool = True) -> Tensor:
-    """(K, 8): the predicted CDF at each corner coordinate of the labels `matches` (K, 7). Uniform, if σ is right.
+    """The predicted CDF at each corner of the matched labels, for a calibration plot.
 
-    With `either_way`, a label is turned by 180° where that brings its corners nearer, for IoU matches such boxes too.
+    Args:
+        boxes: (K, 7) detections, in metres and radians.
+        sigmas: (K,) their Laplace scales, in metres.
+        matches: (K, 7) the ground-truth box matched to each.
+        either_way: turn a label by 180° where that brings its corners nearer, since IoU matches such boxes too.
+
+    Returns:
+        (K, 8) from 0 to 1, for x and y of the four corners in bird's-eye view. They are uniform if σ is calibrated.
+
+    Example:
+        >>> box = torch.tensor([[0.0, 0, 0, 4, 2, 1, 0]])
+        >>> calibration_values(box, torch.tensor([0.2]), box)[0, :2]
+        tensor([0.5000, 0.5000])
     """
     boxes = floats("boxes", boxes, "K", 7)
-    sigmas, matches = (
-        floats("sigmas", sigmas, len(boxes), like=boxes),
-        floats("matches", matches, len(boxes), 7, like=boxes),
-    )
-    check_boxes(boxes)
-    check_boxes(matches)
-    check_positive("sigmas", sigmas)
+    sigmas = floats("sigmas", sigmas, len(boxes), like=boxes)
+    matches = floats("matches", matches, len(boxes), 7, like=boxes)
+    check_boxes(boxes.detach())
+    check_boxes(matches.detach())
+    check_positive("sigmas", sigmas.detach())
     scaled = corner_errors(boxes, matches, either_way) / sigmas[:, None]
     tail = (-scaled.abs()).exp() / 2
     return torch.where(scaled < 0, tail, 1 - tail)

@@ -28,21 +28,52 @@ NMS_RULES = ("adaptive-soft", "adaptive-hard", "soft", "fixed")
 
 
 class LaserNetOutput(NamedTuple):
-    logits: Tensor  # (B, classes + 1, H, W); the last is background
-    codes: Tensor  # (B, H, W, components of all classes, 12), as `coding` describes
-    points: Tensor  # (B, H, W, 3): the point in each pixel
-    occupied: Tensor  # (B, H, W)
-    pixel: Tensor  # (N,): each input point's place in the flattened (B, H, W), or −1
+    """LaserNet's raw predictions at each pixel, which its `loss` and `decode` take.
+
+    Args:
+        logits: (B, classes + 1, H, W). The last class is the background.
+        codes: (B, H, W, components of all classes, 12): each mixture component's box parameters, log σ and logit.
+        points: (B, H, W, 3) the point in each pixel, in metres.
+        occupied: (B, H, W) bool: which pixels hold a point.
+        pixel: (N,) each input point's place in the flattened (B, H, W), or −1.
+
+    Example:
+        >>> model = LaserNet(1, channels=(4,), blocks=1, sensor=[1, -1], width=8)
+        >>> points = torch.tensor([[9.0, 0, 0, 0.5], [9, 1, 0, 0.5]])
+        >>> model(points).codes.shape
+        torch.Size([1, 2, 8, 1, 12])
+    """
+
+    logits: Tensor
+    codes: Tensor
+    points: Tensor
+    occupied: Tensor
+    pixel: Tensor
 
 
 class Detections(NamedTuple):
-    """Cloud by cloud, and within each by falling score."""
+    """Detected boxes, cloud by cloud, and within each cloud by falling score.
 
-    boxes: Tensor  # (K, 7)
-    scores: Tensor  # (K,), in [0, 1)
-    labels: Tensor  # (K,)
-    sigmas: Tensor  # (K,): the Laplace scale of each corner coordinate, in metres; 0 without `uncertainty`
-    batch: Tensor  # (K,)
+    Args:
+        boxes: (K, 7) as (x, y, z, length, width, height, yaw), in metres and radians.
+        scores: (K,), at least 0 and below 1.
+        labels: (K,) class indices.
+        sigmas: (K,) the Laplace scale of each corner coordinate, in metres; 0 without `uncertainty`.
+        batch: (K,) each box's cloud.
+
+    Example:
+        >>> model = LaserNet(1, channels=(4,), blocks=1, sensor=[1, -1], width=8)
+        >>> points = torch.tensor([[9.0, 0, 0, 0.5], [9, 1, 0, 0.5]])
+        >>> detections = model.decode(model(points))
+        >>> detections.boxes[detections.batch == 0].shape[1]
+        7
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
+    sigmas: Tensor
+    batch: Tensor
 
 
 class _Proposals(NamedTuple):
@@ -59,9 +90,43 @@ class _Proposals(NamedTuple):
 
 
 class LaserNet(nn.Module):
-    """The detector. Train on the sum of `loss(model(points, batch), ...)`, and predict with `decode(model(points))`.
+    """LaserNet (Meyer et al., CVPR 2019): a probabilistic 3D object detector on range images.
 
-    The README explains each option. Those from `class_threshold` on are attributes that may change at any time.
+    Train on the sum of `loss(model(points, batch), ...)`, and predict with `decode(model(points))`. The options from
+    `class_threshold` on are attributes that may change at any time. The README gives the paper's own settings.
+
+    Args:
+        classes: the number of object classes.
+        components: the mixture components of each class: one number, or one for each.
+        sizes: each class's typical (length, width, height), in metres. By default a KITTI car's.
+        channels: the channels of each level of the backbone.
+        blocks: the residual blocks of each level: one number, or one for each.
+        aggregator_blocks: the residual blocks of each aggregator.
+        sensor: a name in `SENSORS`, or each row's elevation in degrees, from the top.
+        width: the columns of the range image.
+        azimuth_degrees: the horizontal field of view, as in `project`.
+        max_range: in metres. Points beyond it are left out.
+        rows: whether a point's row follows its "laser" or its "elevation".
+        slopes: add four input channels, the relative change in range to each neighbouring pixel.
+        heading: "axis" regresses the box's axis and its direction apart; "vector" regresses one vector.
+        uncertainty: predict a σ for each box. False gives an L1 loss, plain averages and no adaptive NMS.
+        box_loss: the negative log-"likelihood", or the "kl" divergence from a label with its own scale.
+        label_sigma: that scale, in metres.
+        balanced: weigh the losses so that neither confident boxes nor objects with many points dominate.
+        class_weight: the weight of the focal loss.
+        mixture_weight: the weight of the loss on the mixture's logits.
+        point_weight: the weight of the L1 loss on each point's own box, before fusion.
+        class_threshold: the class probability above which a point votes for a box.
+        mean_shift: cluster and fuse the votes, in training too.
+        nms: "adaptive-soft" or "adaptive-hard"; or "soft" or "fixed", at `iou_threshold`.
+        iou_threshold: a bird's-eye-view IoU.
+        min_score: the lowest score of a detection.
+        max_boxes: the most detections in a cloud.
+
+    Example:
+        >>> model = LaserNet(2, components=(3, 1), channels=(4, 4), blocks=1, width=16)
+        >>> model(torch.tensor([[9.0, 0, 0, 0.5]])).logits.shape
+        torch.Size([1, 3, 64, 16])
     """
 
     def __init__(
@@ -137,7 +202,23 @@ class LaserNet(nn.Module):
     def project(
         self, points: Tensor, batch: Tensor | None = None, laser: Tensor | None = None, *, batch_size: int | None = None
     ) -> Projection:
-        """The range images that the model sees."""
+        """Project points into the range images that the model sees.
+
+        Args:
+            points: (N, 3 + F) in metres, in the sensor's frame.
+            batch: (N,) each point's cloud.
+            laser: (N,) each point's row, 0 at the top. By default it is recovered by `laser_ids`.
+            batch_size: the number of clouds; by default the highest `batch` plus one.
+
+        Returns:
+            A `Projection` onto images (B, H, W).
+
+        Example:
+            >>> model = LaserNet(1, channels=(4,), blocks=1, sensor=[1, -1], width=8)
+            >>> points = torch.tensor([[9.0, 0, 0, 0.5], [9, 1, 0, 0.5]])
+            >>> model.project(points).index.shape
+            torch.Size([1, 2, 8])
+        """
         if self.rows == "elevation":
             laser = None
         elif laser is None:
@@ -150,7 +231,23 @@ class LaserNet(nn.Module):
     def forward(
         self, points: Tensor, batch: Tensor | None = None, laser: Tensor | None = None, *, batch_size: int | None = None
     ) -> LaserNetOutput:
-        """Points (N, 4 + F) are x, y, z and intensity from 0 to 1, in the sensor's frame."""
+        """Predict class logits and a mixture of boxes at each pixel.
+
+        Args:
+            points: (N, 4 + F): x, y and z in metres, in the sensor's frame, and intensity from 0 to 1.
+            batch: (N,) each point's cloud.
+            laser: (N,) each point's row, 0 at the top. By default it is recovered by `laser_ids`.
+            batch_size: the number of clouds; by default the highest `batch` plus one.
+
+        Returns:
+            A `LaserNetOutput`, for `loss` or `decode`.
+
+        Example:
+            >>> model = LaserNet(1, channels=(4,), blocks=1, sensor=[1, -1], width=8)
+            >>> points = torch.tensor([[9.0, 0, 0, 0.5], [9, 1, 0, 0.5]])
+            >>> model(points).logits.shape
+            torch.Size([1, 2, 2, 8])
+        """
         points = point_rows(points, 4)[:, :4].float()
         view = self.project(points, batch, laser, batch_size=batch_size)
         image = view.to_image(points)
@@ -173,7 +270,24 @@ class LaserNet(nn.Module):
         *,
         label_sigmas: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """Scalars to be summed. Points in a box labelled −1 are ignored. `label_sigmas` (M,) serve the KL loss."""
+        """Compute the training losses.
+
+        Args:
+            output: the result of `forward`.
+            boxes: (M, 7) ground-truth boxes, in metres and radians.
+            box_labels: (M,) class indices. The points in a box labelled −1 are ignored.
+            box_batch: (M,) each box's cloud. It may be left out for a single cloud.
+            label_sigmas: (M,) each label's Laplace scale in metres, for the KL loss. By default `label_sigma`.
+
+        Returns:
+            Weighted scalars to sum, by name.
+
+        Example:
+            >>> model = LaserNet(1, channels=(4,), blocks=1, sensor=[1, -1], width=8)
+            >>> points = torch.tensor([[9.0, 0, 0, 0.5], [9, 1, 0, 0.5]])
+            >>> list(model.loss(model(points), torch.tensor([[10.0, 0, 0, 4, 2, 1, 0]]), torch.tensor([0])))
+            ['class', 'corners', 'height', 'mixture', 'point', 'direction']
+        """
         boxes = floats("boxes", boxes, "M", 7, like=output.points).float()
         if box_batch is None and len(output.occupied) > 1:
             raise ValueError("a batch of several clouds needs box_batch")
@@ -237,7 +351,20 @@ class LaserNet(nn.Module):
 
     @torch.no_grad()
     def decode(self, output: LaserNetOutput) -> Detections:
-        """Cluster and fuse the boxes of the points that pass `class_threshold`, and suppress the duplicates."""
+        """Turn the predictions into boxes by thresholding, mean shift, fusion and NMS. It records no gradients.
+
+        Args:
+            output: the result of `forward`.
+
+        Returns:
+            The `Detections` of all the clouds.
+
+        Example:
+            >>> model = LaserNet(1, channels=(4,), blocks=1, sensor=[1, -1], width=8)
+            >>> points = torch.tensor([[9.0, 0, 0, 0.5], [9, 1, 0, 0.5]])
+            >>> model.decode(model.eval()(points)).boxes.shape  # untrained, it sees only background
+            torch.Size([0, 7])
+        """
         _check_choice("nms", self.nms, NMS_RULES)
         if not 0 <= self.min_score < 1:
             raise ValueError(f"min_score must be at least 0 and below 1, not {self.min_score}")
@@ -284,11 +411,8 @@ class LaserNet(nn.Module):
         log_weights = codes[..., LOGIT].masked_fill(~real, -math.inf).T.log_softmax(0).T
 
         members = real.flatten().nonzero()[:, 0]
-        row, slot, member_codes = (
-            members // len(slots),
-            members % len(slots),
-            codes.flatten(0, 1).index_select(0, members),
-        )
+        row, slot = members // len(slots), members % len(slots)
+        member_codes = codes.flatten(0, 1).index_select(0, members)
         points = output.points.flatten(0, 2).index_select(0, pixels[row])
         votes = to_votes(
             member_codes, points, codes.new_tensor(self.sizes).index_select(0, labels[row]), self.one_vector
@@ -308,11 +432,10 @@ class LaserNet(nn.Module):
 
 
 def _focal_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """With γ = 2, averaged over the pixels whose target is not −1."""
-    surprise = functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
-    return ((1 - (-surprise).exp()).square() * surprise * weights.view_as(surprise)).sum() / (targets >= 0).sum().clamp(
-        min=1
-    )
+    """Focal loss with γ = 2, averaged over the pixels whose target is not −1."""
+    cross_entropy = functional.cross_entropy(logits, targets, ignore_index=-1, reduction="none")
+    losses = (1 - (-cross_entropy).exp()).square() * cross_entropy * weights.view_as(cross_entropy)
+    return losses.sum() / (targets >= 0).sum().clamp(min=1)
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

@@ -36,7 +36,19 @@ class Aggregator(nn.Module):
 
 
 class AggregationNetwork(nn.Module):
-    """(B, in_channels, H, W) -> (B, channels[-1], H, W), for any H and W. Each level has half the width of the last."""
+    """LaserNet's backbone: deep layer aggregation (DLA) on a range image. Each level halves the width.
+
+    Args:
+        in_channels: the channels of the input image.
+        channels: the channels of each level.
+        blocks: the residual blocks of each level: one number, or one for each.
+        aggregator_blocks: the residual blocks of each aggregator.
+
+    Example:
+        >>> network = AggregationNetwork(5, channels=(4, 8), blocks=1)
+        >>> network(torch.zeros(1, 5, 2, 7)).shape
+        torch.Size([1, 8, 2, 7])
+    """
 
     def __init__(
         self,
@@ -62,6 +74,18 @@ class AggregationNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
+        """Compute features at the resolution of the input.
+
+        Args:
+            image: (B, in_channels, H, W), for any H and W.
+
+        Returns:
+            (B, channels[-1], H, W).
+
+        Example:
+            >>> AggregationNetwork(5, channels=(4,), blocks=1)(torch.zeros(1, 5, 2, 7)).shape
+            torch.Size([1, 4, 2, 7])
+        """
         levels, aggregators = [], iter(self.aggregators)
         for extractor in self.extractors:
             image = extractor(image)

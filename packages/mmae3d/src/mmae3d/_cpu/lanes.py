@@ -1,31 +1,14 @@
-"""Sixteen floats as one Numba value. LLVM splits it into whatever registers the processor has."""
+"""Comparisons, extremes and bit masks on vectors of sixteen floats."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic
 
 LANES = 16
 _INT = ir.IntType(32)
-
-
-class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"mmae3d.Vector({dtype})")
-
-
-@register_model(Vector)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
-
-
-def _address(context: Any, builder: Any, array: Any, values: list) -> Any:
-    start = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
-    return builder.bitcast(start, context.get_value_type(Vector(array.dtype)).as_pointer())
 
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
@@ -37,31 +20,6 @@ def _pick(builder: Any, comparison: str, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def load(_: Any, array: Any, start: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
-        return builder.load(_address(context, builder, array, values), align=4)
-
-    return Vector(array.dtype)(array, types.intp), emit
-
-
-@intrinsic
-def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: list) -> None:
-        builder.store(values[2], _address(context, builder, array, values), align=4)
-
-    return types.void(array, types.intp, vector), emit
-
-
-@intrinsic
-def spread(_: Any, number: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
-        blank = ir.Constant(context.get_value_type(Vector(number)), None)
-        return _shuffle(builder, builder.insert_element(blank, values[0], _INT(0)), [0] * LANES)
-
-    return Vector(number)(number), emit
-
-
-@intrinsic
 def minimum(_: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, values: _pick(builder, "<", *values)
 
@@ -69,11 +27,6 @@ def minimum(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def maximum(_: Any, a: Any, b: Any) -> Any:
     return a(a, a), lambda context, builder, signature, values: _pick(builder, ">", *values)
-
-
-@intrinsic
-def subtract(_: Any, a: Any, b: Any) -> Any:
-    return a(a, a), lambda context, builder, signature, values: builder.fsub(*values)
 
 
 @intrinsic
