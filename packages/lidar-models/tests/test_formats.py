@@ -179,7 +179,9 @@ def test_las_is_read_in_metres_and_written_back_unchanged(tmp_path, name, system
 def test_longitudes_are_not_taken_for_metres(tmp_path):
     write_las(tmp_path / "a.las", np.array([[8.5, 47.3, 400]]), "EPSG:4326", 6)
     (tmp_path / "a.csv").write_text("lon,lat,alt\n8.5,47.3,400\n")
-    for name, remedy in ("a.las", "reproject"), ("a.csv", "x, y and z in metres"):
+    np.savetxt(tmp_path / "a.xyz", np.random.default_rng(0).random((20, 3)) * [1e-3, 1e-3, 20] + [8.5, 47.3, 400])
+    assert len(read_cloud(tmp_path / "a.xyz", unit="m")) == 20
+    for name, remedy in ("a.las", "reproject"), ("a.csv", "x, y and z in metres"), ("a.xyz", "degrees; reproject"):
         with pytest.raises(ValueError, match=remedy):
             read_cloud(tmp_path / name)
 

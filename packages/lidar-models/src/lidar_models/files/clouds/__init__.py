@@ -83,9 +83,21 @@ def read_cloud(
     else:
         with naming(path, *_DAMAGE):
             cloud = FORMATS[suffix].read(path, Hints(columns or None, label_field, unit))
+            if unit is None and cloud.xyz.itemsize == 8 and _are_degrees(cloud.xyz):
+                raise ValueError("its x and y look like degrees; reproject it, say to UTM, or confirm with --unit m")
         if suffix != ".npz":
             return cloud
     return cloud if metres == 1 else replace(cloud, xyz=cloud.xyz.astype(np.float64) * metres)
+
+
+def _are_degrees(xyz: np.ndarray) -> bool:
+    """Read as metres, longitudes and latitudes make a needle: under a millimetre wide for each metre of height."""
+    if len(xyz) < 16 or not abs(xyz.item(0, 0) - xyz.item(-1, 0)) < 1:
+        return False
+    sample = xyz[:: len(xyz) // 500 | 1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        x, y, z = np.ptp(sample, axis=0)
+    return bool(0 < min(x, y) <= max(x, y) < z / 1000 and 1 < np.abs(sample[0, :2]).max() <= 360)
 
 
 def holds_labels(path: Path) -> bool:
