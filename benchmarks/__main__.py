@@ -24,7 +24,9 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}")
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--threads", type=int, default=2, help="for every side")
-parser.add_argument("--seconds", type=float, help="to spend on each contender; by default 1.5; 0.1 in the sweep")
+parser.add_argument(
+    "--seconds", type=float, help="to spend on each contender; by default 1.5, 0.9 in the headline, 0.1 in the sweep"
+)
 parser.add_argument("--runs", type=int, default=3, help="of the headline, each in a new process")
 parser.add_argument("--work", default="", help="a pattern for the sweep's rows")
 parser.add_argument("--input", default="", help="a pattern for its columns")
@@ -45,7 +47,7 @@ names = [
 if "headline" in names:
     from benchmarks.headline import print_headline
 
-    print_headline(options.runs, bench.seconds, bench.device, options.threads)
+    print_headline(options.runs, options.seconds, bench.device, options.threads)
 if set(names) & set(BENCHMARKS):
     print(HEADER, flush=True)
 for name in (name for name in names if name in BENCHMARKS):

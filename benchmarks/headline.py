@@ -12,6 +12,7 @@ import torch
 from benchmarks import link_conv, link_unet, nms_rotated, point_ops, ptv3, submanifold_conv3d
 from benchmarks.harness import Bench, Row, short_name
 
+SECONDS = 0.9  # for each contender; the networks, which take longer, are timed twice in a run
 BENCHMARKS = submanifold_conv3d, link_conv, link_unet, ptv3, nms_rotated, point_ops
 # The README's rows, each with a pattern for the measured rows that it covers.
 SUMMARY = {
@@ -27,11 +28,11 @@ SUMMARY = {
 }
 
 
-def print_headline(runs: int, seconds: float, device: torch.device, threads: int) -> None:
+def print_headline(runs: int, seconds: float | None, device: torch.device, threads: int) -> None:
     rows = []
     for _ in range(runs):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            rows += pool.apply(_run, (seconds, device, threads))
+            rows += pool.apply(_run, (SECONDS if seconds is None else seconds, device, threads))
     print(*tables(rows), sep="\n")
 
 
@@ -44,7 +45,7 @@ def tables(rows: Sequence[Row]) -> Iterator[str]:
     yield "| Work | Ours | Beside | Theirs | Times as fast |\n|---|--:|---|--:|--:|"
     for work, runs in by_work.items():
         ours, theirs = statistics.median(row.ours for row in runs), statistics.median(row.theirs for row in runs)
-        yield f"| {work} | {ours:,.4g} ms | {short_name(runs[0].peer)} | {theirs:,.5g} ms | {_range(runs)} |"
+        yield f"| {work} | {ours:,.5g} ms | {short_name(runs[0].peer)} | {theirs:,.5g} ms | {_range(runs)} |"
     yield "\n| Work | Beside | Times as fast |\n|---|---|--:|"
     for title, pattern in SUMMARY.items():
         if covered := [row for work, runs in by_work.items() if re.search(pattern, work) for row in runs]:
