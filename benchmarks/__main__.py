@@ -15,7 +15,7 @@ OPS = (
     "pimae", "first_call",
 )  # fmt: skip
 NETWORKS = "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised"
-BENCHMARKS = *OPS, *NETWORKS, "kitti_ap", "recipes", "surveys"
+BENCHMARKS = *OPS, *NETWORKS, "kitti_ap", "recipes", "surveys", "degenerate_inputs"
 SWEEP = "sparse", "geometry", "models", "files", "datasets", "commands", "avx2"  # on the CPU, and on Linux
 GROUPS = {"targets": BENCHMARKS, "ops": OPS, "networks": NETWORKS, "sweep": SWEEP}
 NAMES = "headline", *GROUPS, *BENCHMARKS, *SWEEP
