@@ -12,7 +12,7 @@ from lidar_models.datasets import OwnScans
 from lidar_models.datasets.tiles import centre_of
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
 
-OUSTER = Run("ouster-0", "link-semantickitti-small", "ouster", UNVALIDATED | {"data.val": "08"})
+OUSTER = Run("ouster-0", "link-semantickitti-small", "ouster", UNVALIDATED | {"data.val": "08", "data.ignore": 0})
 SURVEY = Run("survey-0", "link-semantickitti-small", "survey", UNVALIDATED | {"steps": 500})
 
 

@@ -9,6 +9,8 @@ from lidar_models.simulator import Sensor
 
 TINY_SENSOR = Sensor(elevations=tuple(np.linspace(-22, 3, 16)), columns=240, max_range=40)
 TINY = {"model.channels": 16, "model.voxel_size": 0.5, "steps": 4, "validations": 2, "optimizer.warmup_steps": 2}
+QUICK_RECIPE = "minkunet-semantickitti-small"
+QUICK = {"model.channels": 16, "model.voxel_size": 2.0, "steps": 1, "validations": 0}
 TINY_PTV3 = {
     "model": {
         "encoder_channels": [16, 16, 32], "encoder_heads": [1, 2, 2], "encoder_blocks": [1, 1, 4],
@@ -40,6 +42,24 @@ class PointNetwork(nn.Module):
 
 def first_scan(streets):
     return streets / "sequences/08/velodyne/000000.bin"
+
+
+def random_scan(seed, points=200):
+    return np.random.default_rng(seed).uniform([-20, -20, -2], [20, 20, 2], (points, 3))
+
+
+def write_scan(path, xyz, **fields):
+    """A `.npy` file with named fields. By default its `label` says whether a point is above 0."""
+    fields = fields or {"label": (xyz[:, 2] > 0).astype(np.int32)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.save(path, np.rec.fromarrays([*xyz.T, *map(np.asarray, fields.values())], names=["x", "y", "z", *fields]))
+
+
+def write_scans(folder, count, first=0, points=200):
+    """s00.npy and so on, each with its number as the seed."""
+    for seed in range(first, first + count):
+        write_scan(folder / f"s{seed:02}.npy", random_scan(seed, points))
+    return folder
 
 
 def write_las(path, xyz, system="EPSG:32632", point_format=6, **fields):

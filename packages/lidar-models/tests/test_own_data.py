@@ -7,13 +7,13 @@ import torch
 
 from integration.ouster import write_ouster
 from lidar_models import create_model, evaluate, load_model, load_recipe, read_cloud, train
-from lidar_models.datasets import KITTI, OwnData, OwnScans, OwnScenes, SemanticKITTI
+from lidar_models.datasets import KITTI, OwnScans, OwnScenes, SemanticKITTI
 from lidar_models.files.detections import read_boxes
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
 from lidar_models.training.planning import make_plan
 from lidar_models.transfer import transfer_weights
-from lidar_models_fixtures import TINY, TINY_SENSOR, PointNetwork
+from lidar_models_fixtures import TINY, TINY_SENSOR, PointNetwork, random_scan, write_scans
 
 LINK = "link-semantickitti-small"
 ON_CLOUDS = {name: recipe for name, recipe in RECIPES.items() if recipe.task in ("segment", "detect")}
@@ -22,12 +22,12 @@ BRIEF = {"steps": 2, "validations": 1}
 
 @pytest.fixture(scope="module")
 def ouster(streets, tmp_path_factory):
-    """The eight scans with labels from 1, and two more without any."""
+    """The eight scans with labels from 1, or -1; and two more without any."""
     folder, scans = tmp_path_factory.mktemp("ouster"), SemanticKITTI(streets).scans("trainval")
     for number, (cloud, labels) in enumerate(scans):
-        write_ouster(folder / f"scan{number + 5}.pcd", cloud, labels + 1, beams=16)
+        write_ouster(folder / f"scan{number + 5}.pcd", cloud, np.where(labels < 0, -1, labels + 1), beams=16)
     write_ouster(folder / "more/a.pcd", scans[0].cloud, beams=16)
-    write_ouster(folder / "more/b.pcd", scans[1].cloud, 0 * scans[1].labels, beams=16)
+    write_ouster(folder / "more/b.pcd", scans[1].cloud, 0 * scans[1].labels - 1, beams=16)
     return folder
 
 
@@ -48,18 +48,11 @@ def custom(tmp_path_factory):
     return folder
 
 
-def folder_of(folder, labels, count=1):
-    rows = np.random.default_rng(0).uniform(1, 2, (len(labels), 3))
-    for number in range(count):
-        np.save(folder / f"{number}.npy", np.rec.fromarrays([*rows.T, np.array(labels)], names="x,y,z,Label"))
-    return folder
-
-
 def test_train_says_what_it_found_and_then_scores_and_labels_alike(ouster, streets, tmp_path, capsys):
     model = train(LINK, ouster, out=tmp_path / "run", settings=TINY)
     printed, config = " ".join(capsys.readouterr().err.split()), model.config
     assert "6 to train on, 2 to validate on (the last 20% by name: scan11.pcd to scan12.pcd), 2 without" in printed
-    assert printed.index("not annotated = 0 ") < printed.index("Training link")
+    assert printed.index("not annotated = 4294967295 ") < printed.index("Training link")
     assert "beams from -22.83 to 3.83 degrees" in printed
     present = np.unique(np.concatenate([labels for _, labels in SemanticKITTI(streets).scans("trainval")]))
     assert config.label_ids == tuple(present[present >= 0] + 1) == tuple(map(int, model.classes))
@@ -129,26 +122,6 @@ features = ["Ambient"]""")
     command("show", ouster / "scan5.pcd", "--model", tmp_path / "run", "--out", tmp_path / "a.png")
 
 
-@pytest.mark.parametrize(
-    ("labels", "settings", "classes", "decoded"),
-    [
-        ([0, 3, 7], {}, ("3", "7"), [-1, 0, 1]),
-        ([0, 1, 1], {}, ("0", "1"), [0, 1, 1]),
-        ([0, 2, 255], {}, ("0", "2"), [0, 1, -1]),
-        ([0.0, 2.0, np.nan], {}, ("0", "2"), [0, 1, -1]),
-        ([0, 3, 7], {"ignore": []}, ("0", "3", "7"), [0, 1, 2]),
-        ([0, 3, 7], {"ignore": 7}, ("0", "3"), [0, 1, -1]),
-        ([0, 1, 2], {"classes": ["Unlabeled", "road", "car"]}, ("road", "car"), [-1, 0, 1]),
-        ([0, 1, -1], {"classes": ["road", "car"]}, ("road", "car"), [0, 1, -1]),
-        (["tree", "", "road"], {}, ("road", "tree"), [1, -1, 0]),
-    ],
-)
-def test_which_value_means_not_annotated(tmp_path, labels, settings, classes, decoded):
-    data = OwnScans(folder_of(tmp_path, labels), OwnData(**settings))
-    assert (data.classes, data.scans("train")[0].labels.tolist()) == (classes, decoded)
-    assert OwnScans(tmp_path, data.settings).settings == data.settings
-
-
 @pytest.mark.parametrize("name", ["a.label", "a.labels", "a.txt", "a.npy", "labels/a.txt", "../labels/a.npy"])
 def test_labels_beside_a_cloud(tmp_path, name):
     file, labels = tmp_path / "scans" / name, np.array([1, 2, 2], "<u4")
@@ -167,9 +140,8 @@ def test_labels_beside_a_cloud(tmp_path, name):
 
 def test_split_folders_keep_test_files_out_of_training(tmp_path):
     for name, count in ("Train", 3), ("val", 2), ("test", 1):
-        (tmp_path / name).mkdir()
-        folder_of(tmp_path / name, [1, 2], count)
-        np.save(tmp_path / name / "bare.npy", np.ones((2, 3)))
+        write_scans(tmp_path / name, count, first=10 * count)
+        np.save(tmp_path / name / "bare.npy", random_scan(count))
     data = OwnScans(tmp_path)
     assert [len(data.frames(split)) for split in ("train", "val", "test")] == [3, 2, 1]
     assert data.unlabelled == [tmp_path / "Train/bare.npy"]

@@ -1,7 +1,8 @@
 """Running a model on files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,20 @@ from lidar_models.datasets import DATASETS, Layout
 from lidar_models.datasets.clips import frame_clip
 from lidar_models.datasets.kitti_images import KITTIImages, read_photo
 from lidar_models.files.clouds import holds_clouds
-from lidar_models.files.saving import refuse_existing
+from lidar_models.files.fingerprints import fingerprint
+from lidar_models.files.results import Results, add_entry, counted
+from lidar_models.files.saving import atomic, refuse_existing
 from lidar_models.predictors.autoencoder import NO_PREDICTIONS
 from lidar_models.predictors.base import Model
+from lidar_models.predictors.folder import weights_checksum
 from lidar_models.ranks import ALONE, Ranks
 from lidar_models.structures.boxes import Boxes
-from lidar_models.support.progress import track
+from lidar_models.support.progress import console, track
 from lidar_models.support.settings import look_up
 from lidar_models.tasks import TASKS, Options
 from lidar_models.tasks.base import run_on_file
+
+OVERWRITE = "choose another --out, or pass --overwrite"
 
 
 def predict_file(model: Model, path: Path, **options: Any) -> Any:
@@ -28,20 +34,28 @@ def predict_file(model: Model, path: Path, **options: Any) -> Any:
 def predict_files(
     model: Model, inputs: Sequence[Path], out: Path, *, overwrite: bool = False, ranks: Ranks = ALONE, **options: Any
 ) -> tuple[list[Path], list[str]]:
-    """Write each input's labels or boxes. Returns those files, and a message for each input that failed."""
+    """Write each input's labels or boxes. Returns those files, and a message for each input that failed.
+
+    A call that was cut short goes on where it stopped. Only our own results are ever replaced, with `overwrite`.
+    """
     task, chosen = TASKS[model.config.task], Options(**options)
     jobs = _plan(model, inputs, out, chosen)
-    for target in () if overwrite else (target for _, targets in jobs for target in targets):
-        refuse_existing(target, "choose another --out, or pass --overwrite")
+    call = fingerprint(model.config.model_dump_json(), weights_checksum(model.state_dict()), repr(chosen))
+    stamps = {source: fingerprint(call, source.stat().st_size, source.stat().st_mtime_ns) for source in jobs}
+    done, pending = _progress(jobs, stamps, overwrite, quiet=ranks.rank > 0)
     ranks.joined([])  # no rank writes until all have looked
     written, failures = [], []
-    for source, targets in track(ranks.share(jobs), "Labelling"):
+    for source in track(ranks.share(pending), "Labelling"):
         try:
-            task.write(model, source, targets, chosen)
-            written.append(targets[0])
+            with ExitStack() as stack:
+                drafts = [stack.enter_context(atomic(target)) for target in jobs[source]]
+                details = task.write(model, source, drafts, chosen) or {}
+                for target, draft in zip(jobs[source], drafts, strict=True):
+                    add_entry(target, draft, source, rank=ranks.rank, job=stamps[source], **details)
+            written.append(jobs[source][0])
         except (ValueError, OSError) as error:
             failures.append(str(error))
-    return ranks.joined(written), ranks.joined(failures)
+    return [jobs[source][0] for source in done] + ranks.joined(written), ranks.joined(failures)
 
 
 def write_submission(model: Model, data: Path, out: Path, *, split: str = "test", tta: bool = False) -> int:
@@ -69,7 +83,7 @@ def write_submission(model: Model, data: Path, out: Path, *, split: str = "test"
     return len(frames)
 
 
-def _plan(model: Model, inputs: Sequence[Path], out: Path, options: Options) -> list[tuple[Path, list[Path]]]:
+def _plan(model: Model, inputs: Sequence[Path], out: Path, options: Options) -> dict[Path, list[Path]]:
     """Each source, and its results: in the folders below the inputs' common one, with `velodyne` as `predictions`."""
     task = TASKS[model.config.task]
     *inputs, place = (Path(os.path.abspath(path)) for path in (*inputs, out))  # noqa: PTH100  (resolve follows links)
@@ -88,4 +102,32 @@ def _plan(model: Model, inputs: Sequence[Path], out: Path, options: Options) -> 
                 raise ValueError(f"{owner} and {source} would both be written to {target}; label them apart")
     if replaced := [source for source in jobs if source.resolve() in owners]:
         raise ValueError(f"a result would replace the input {replaced[0]}; choose another --out")
-    return list(jobs.items())
+    return jobs
+
+
+def _progress(
+    jobs: Mapping[Path, list[Path]], stamps: Mapping[Path, str], overwrite: bool, *, quiet: bool
+) -> tuple[list[Path], list[Path]]:
+    """The inputs whose results an earlier call of the same kind has written, and those that are still to do."""
+    results, done, pending, kept = Results(), list[Path](), list[Path](), list[Path]()
+    for source, targets in jobs.items():
+        existing = [target for target in targets if target.exists()]
+        if corrected := [target for target in existing if results.corrected(target)]:
+            kept += corrected
+            continue
+        entries = [results.unchanged(target) for target in existing]
+        for target, entry in zip(existing, entries, strict=True):
+            if entry is None:
+                raise FileExistsError(
+                    f"{target} already exists, and is not listed as a result of predict, so it is never replaced; "
+                    "choose another --out"
+                )
+            if entry.job != stamps[source] and not overwrite:
+                refuse_existing(target, OVERWRITE)
+        is_done = sum(entry is not None and entry.job == stamps[source] for entry in entries) == len(targets)
+        (done if is_done else pending).append(source)
+    if not pending and not overwrite:
+        refuse_existing(jobs[done[0]][0] if done else kept[0], OVERWRITE)
+    if kept and not quiet:
+        console.print(f"Kept your corrections: {counted(kept, Path.cwd())}")
+    return (done, pending) if pending else ([], done)

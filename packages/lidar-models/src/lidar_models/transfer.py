@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lidar_models.models import OwnNetwork
+from lidar_models.models.base import OwnNetwork
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.config import ModelConfig
 from lidar_models.support.weights import check_weights, misfits

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lidar_models.cli.options import Alone, Data, Device, IntensityScale, Overwrite, Split, Support
+from lidar_models.cli.options import Alone, Columns, Data, Device, IntensityScale, Overwrite, Split, Support, Unit
 
 Picture = Annotated[Path | None, typer.Option(help="The picture to make. By default NAME.png, here.")]
 Areas = Annotated[int, typer.Option(min=1, help="How many areas a scan is cut into.")]
@@ -25,6 +25,8 @@ def show(
     min_score: Annotated[float, typer.Option(help="Boxes that score less are not drawn.")] = 0.3,
     alone: Alone = False,
     intensity_scale: IntensityScale = None,
+    columns: Columns = None,
+    unit: Unit = None,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
@@ -37,15 +39,16 @@ def show(
     if model is None:
         from lidar_models.pictures.files import draw_file
 
-        draw_file(file, out, label_file=labels, field=field)
+        draw_file(file, out, label_file=labels, field=field, columns=columns, unit=unit)
     else:
         from lidar_models.predictors.folder import load_model
         from lidar_models.tasks import TASKS, Options
 
         loaded = load_model(model, device=device, settings={"data.label_field": field} if field else None)
         options = Options(
-            labels=labels, support=support, min_score=min_score, alone=alone, intensity_scale=intensity_scale
-        )
+            labels=labels, support=support, min_score=min_score, alone=alone, intensity_scale=intensity_scale,
+            columns=columns, unit=unit,
+        )  # fmt: skip
         TASKS[loaded.config.task].draw(loaded, file, out, options)
     print(f"Wrote {out}")
 
@@ -56,6 +59,8 @@ def receptive_field(
     out: Picture = None,
     at: Annotated[tuple[float, float] | None, typer.Option(help="The place's x and y. By default a busy one.")] = None,
     intensity_scale: IntensityScale = None,
+    columns: Columns = None,
+    unit: Unit = None,
     overwrite: Overwrite = False,
     device: Device = None,
 ) -> None:
@@ -67,7 +72,8 @@ def receptive_field(
     from lidar_models.predictors.base import as_cloud
     from lidar_models.support.devices import pick_device
 
-    cloud, out, titled = as_cloud(read_cloud(file), intensity_scale), _new_picture(out, file, overwrite), {}
+    cloud = as_cloud(read_cloud(file, columns=columns, unit=unit), intensity_scale)
+    out, titled = _new_picture(out, file, overwrite), {}
     for name in models:
         torch.manual_seed(0)
         if Path(name).is_dir():
@@ -81,14 +87,14 @@ def receptive_field(
 
 def show_mix(
     first: CloudFile, second: CloudFile, out: Picture = None, areas: Areas = 6, pitch: Pitch = None,
-    overwrite: Overwrite = False,
+    columns: Columns = None, overwrite: Overwrite = False,
 ) -> None:  # fmt: skip
     """Draw two scans and their two LaserMix mixes."""
     from lasermix import laser_mix
     from lidar_models.files.clouds import read_cloud
     from lidar_models.pictures.mixes import draw_mix
 
-    a, b = (cloud.xyz[cloud.returns()] for cloud in map(read_cloud, (first, second)))
+    a, b = (cloud.xyz[cloud.returns()] for cloud in (read_cloud(path, columns=columns) for path in (first, second)))
     out = _new_picture(out, Path("mix"), overwrite)
     draw_mix(a, b, laser_mix(a, b, areas=areas, pitch_degrees=pitch), out, names=[first.name, second.name])
     print(f"Wrote {out}")
@@ -124,6 +130,8 @@ def _new_picture(out: Path | None, file: Path, overwrite: bool) -> Path:
     from lidar_models.files.saving import refuse_existing
 
     out = out or Path(f"{file.stem}.png")
+    if out.exists() and file.exists() and out.samefile(file):
+        raise ValueError(f"the picture would replace the input {file}; choose another --out")
     if not overwrite:
         refuse_existing(out, "choose another --out, or pass --overwrite")
     return out

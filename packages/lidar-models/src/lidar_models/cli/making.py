@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lidar_models.cli.options import Changes, Data, Device, NewRun, Recipe, parse_settings
+from lidar_models.cli.options import Changes, Columns, Data, Device, NewRun, Recipe, Unit, file_settings, parse_settings
 from lidar_models.cli.printing import describe, print_scores
 
 
@@ -91,6 +91,8 @@ def train(
     data: Data,
     out: NewRun,
     changes: Changes = None,
+    columns: Columns = None,
+    unit: Unit = None,
     unlabelled: Annotated[Path | None, typer.Option(help="A folder of clouds without labels, for semi.method.")] = None,
     init: Annotated[
         Path | None, typer.Option(help="A pre-trained run, or one of the same network with any classes, to start from.")
@@ -106,6 +108,7 @@ def train(
 
     folders = {"semi.unlabelled": unlabelled, "init": init}
     settings = parse_settings(changes) | {name: str(path.absolute()) for name, path in folders.items() if path}
+    settings |= file_settings(columns, unit)
     training.train(
         recipe, data, out=out, settings=settings, resume=resume, stop_after=stop_after, device=device,
         devices=devices, workers=workers,

@@ -21,6 +21,12 @@ Alone = Annotated[bool, typer.Option("--no-past", help="Show a multi-frame model
 Others = Annotated[list[Path] | None, typer.Option("--ensemble", help="A further run to average with; repeatable.")]
 Support = Annotated[Path | None, typer.Option(help="For a classifier: a few pictures of each class, in folders.")]
 IntensityScale = Annotated[float | None, typer.Option(help="The files' strongest intensity, such as 255.")]
+Columns = Annotated[str | None, typer.Option(help="The columns of files with no header, such as x,y,z,intensity,time.")]
+Unit = Annotated[str | None, typer.Option(help="Of the coordinates, in files that state none: m, cm, mm, ft or usft.")]
+
+
+def file_settings(columns: str | None, unit: str | None) -> dict[str, Any]:
+    return {name: value for name, value in {"data.columns": columns, "data.unit": unit}.items() if value}
 
 
 def parse_settings(changes: list[str] | None) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from lidar_models.cli.options import (
     Alone,
     AsJson,
     Changes,
+    Columns,
     Data,
     Device,
     IntensityScale,
@@ -20,6 +21,8 @@ from lidar_models.cli.options import (
     Split,
     Support,
     Tta,
+    Unit,
+    file_settings,
     parse_settings,
 )
 from lidar_models.cli.printing import print_scores
@@ -32,6 +35,8 @@ def evaluate(
     tta: Tta = False,
     others: Others = None,
     changes: Changes = None,
+    columns: Columns = None,
+    unit: Unit = None,
     ious: Annotated[list[float] | None, typer.Option("--iou", help="For a detector's AP; by default 0.5, 0.7.")] = None,
     plot: Annotated[Path | None, typer.Option(help="For the calibration plot. By default it goes in the run.")] = None,
     as_json: AsJson = False,
@@ -46,7 +51,8 @@ def evaluate(
     if plot is not None:
         refuse_existing(plot, "choose another --plot")
     with launched_ranks() as ranks:
-        model = load_model([run, *(others or ())], device=ranks.device(device), settings=parse_settings(changes))
+        settings = parse_settings(changes) | file_settings(columns, unit)
+        model = load_model([run, *(others or ())], device=ranks.device(device), settings=settings)
         scores = evaluation.evaluate(model, data, split=split, tta=tta, ious=ious or evaluation.IOUS, ranks=ranks)
     if ranks.rank:
         return
@@ -67,6 +73,8 @@ def predict(
     tta: Tta = False,
     others: Others = None,
     changes: Changes = None,
+    columns: Columns = None,
+    unit: Unit = None,
     alone: Alone = False,
     intensity_scale: IntensityScale = None,
     field: Annotated[
@@ -87,7 +95,7 @@ def predict(
         model = load_model([run, *(others or ())], device=ranks.device(device), settings=parse_settings(changes))
         written, failures = predict_files(
             model, inputs, out, overwrite=overwrite, ranks=ranks, tta=tta, intensity_scale=intensity_scale,
-            alone=alone, field=field, label_files=label_files, support=support,
+            alone=alone, field=field, label_files=label_files, support=support, columns=columns, unit=unit,
         )  # fmt: skip
     if ranks.rank:
         return

@@ -94,13 +94,16 @@ def task_of(dataset: Any) -> str:
     return getattr(dataset, "task", by_method)
 
 
-def open_dataset(data: Any, layout: str, own: OwnData | None = None, split: str = "train") -> Any:
-    """`data` itself; or if it is a path, the data set that lies there in `layout`, or else the user's own files."""
+def open_dataset(data: Any, layout: str, own: OwnData | None = None, split: str = "train", **options: Any) -> Any:
+    """`data` itself; or if it is a path, the data set that lies there in `layout`, or else the user's own files.
+
+    `own` and `options` are for an `OwnFolder`.
+    """
     if not isinstance(data, str | PathLike):
         return data
     kind, root = look_up(DATASETS, layout, "data set"), Path(data)
     if kind in (OwnScans, OwnScenes):
-        return kind(root, own)
+        return kind(root, own, **options)
     if task_of(kind) not in OWN_LAYOUTS:
         return kind(root)
     try:
@@ -112,6 +115,6 @@ def open_dataset(data: Any, layout: str, own: OwnData | None = None, split: str 
     except NotThisLayoutError as error:
         mismatch = str(error)
     try:
-        return DATASETS[OWN_LAYOUTS[task_of(kind)]](root, own)
+        return DATASETS[OWN_LAYOUTS[task_of(kind)]](root, own, **options)
     except (ValueError, FileNotFoundError) as error:
         raise type(error)(f"{error} (read as your own files, since {mismatch})") from None

@@ -39,8 +39,11 @@ def frame_clip(dataset: Layout, frame: Any, past_frames: int) -> Clip:
     return Clip(replace(dataset.cloud(frame), pose=dataset.pose(frame)), past[::-1])
 
 
-def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
-    """A file as its data set gives it, if it lies in `layout`; or, for the sake of past frames, in any other."""
+def file_clip(path: Path, layout: str, past_frames: int, **reading: Any) -> Clip:
+    """A file as its data set gives it, if it lies in `layout`; or, for the sake of past frames, in any other.
+
+    Any other file is read with the options in `reading`.
+    """
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
     own = DATASETS.get(layout.lower())
@@ -49,7 +52,7 @@ def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
             kind for kind in (own, *DATASETS.values()) if getattr(kind, "earlier", Layout.earlier) != Layout.earlier
         ]
     else:
-        layouts = [own] if own and issubclass(own, DetectionBenchmark) else []
+        layouts = [own] if own and issubclass(own, DetectionBenchmark) and not any(reading.values()) else []
     for candidate in layouts:
         if found := candidate.locate(path):  # type: ignore[union-attr]
             return frame_clip(found[0], found[1], past_frames)
@@ -58,7 +61,7 @@ def file_clip(path: Path, layout: str, past_frames: int) -> Clip:
             f"{path}: the model takes {past_frames} past frames, but the file lies in no data set's layout that gives "
             "them and their poses; to run on it alone, pass --no-past"
         )
-    return Clip(read_cloud(path))
+    return Clip(read_cloud(path, **reading))
 
 
 def _alone(item: tuple[Cloud, Any]) -> Clip:

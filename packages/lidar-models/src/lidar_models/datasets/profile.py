@@ -7,6 +7,7 @@ import numpy as np
 
 from lidar_models.datasets.tiles import centre_of, sample_of
 from lidar_models.files.clouds.fields import RING, find_field, ring_elevations
+from lidar_models.files.clouds.unnamed import intensity_is_red
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import unknown
@@ -41,7 +42,9 @@ class Profile:
         xyz = np.concatenate([sample.xyz for sample in samples]).astype(np.float64)
         if not len(xyz):
             raise ValueError("the training files hold no points")
-        intensities = [sample.intensity for sample in samples if sample.intensity is not None]
+        intensities = [
+            sample.intensity for sample in samples if sample.intensity is not None and not intensity_is_red(sample)
+        ]
         colors = [sample.colors for sample in samples if sample.colors is not None]
         sizes = {
             name: tuple(np.median(own[:, 3:6], axis=0).round(2).clip(0.01).tolist())

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from lidar_models.files.results import Results
+
 # The parts of each split; and for users' folders, one more split and the names that they give the parts.
 SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ("test",)}
 OWN_SPLITS = SPLIT_PARTS | {"all": ("train", "val", "test")}
-SPLIT_FOLDERS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
-SPLIT_FOLDERS |= {"test": "test", "testing": "test"}
+SPLIT_FOLDERS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
+SPLIT_FOLDERS |= dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation", "holdout"), "val")
 
 
 class NotThisLayoutError(FileNotFoundError):
@@ -28,9 +30,11 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def require_labels(files: Sequence[Path], split: str) -> None:
-    """Refuse a split whose label files are not all there, before any work is spent on it."""
+    """Refuse a split whose label files are missing, or are our own results, before any work is spent on it."""
     if missing := [path for path in files if not path.exists()]:
         raise FileNotFoundError(f"{len(missing)} of the {len(files)} {split} scans lack labels, such as {missing[0]}")
+    if result := next(filter(Results().unchanged, files), None):
+        raise ValueError(f"{result} is a result of predict, and no label; move the results out of the data set")
 
 
 def check_length(path: Path, labels: np.ndarray, points: int | None) -> np.ndarray:

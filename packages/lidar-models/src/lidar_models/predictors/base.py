@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lidar_models.datasets.own.record import SplitRecord
 from lidar_models.datasets.tiles import Tile
 from lidar_models.files.clouds.columns import array_cloud
 from lidar_models.predictors.config import ModelConfig
@@ -23,6 +24,7 @@ class Model(nn.Module):
     def __init__(self, config: ModelConfig, network: nn.Module | None = None) -> None:
         super().__init__()
         self.config = config
+        self.splits: list[SplitRecord] = []  # of the user's files that it was trained on; one for each run
         self.network: Any = config.model.network(config.channels, config.classes) if network is None else network
 
     @property

@@ -13,7 +13,8 @@ from lidar_models.datasets.own import OwnData
 from lidar_models.datasets.profile import field_of
 from lidar_models.datasets.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, extent_of, lies_far
 from lidar_models.files.clouds.unnamed import intensity_is_red
-from lidar_models.models import ARCHITECTURES, Architecture
+from lidar_models.models import ARCHITECTURES
+from lidar_models.models.base import Architecture
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import Settings, look_up
 from lidar_models.transforms import Voting

@@ -36,6 +36,8 @@ class Segmenter(Model):
         logits, rows = self.cloud_logits(cloud, past, tta)
         result = Segmentation(np.full(len(cloud), -1), np.zeros(len(cloud), np.float32))
         scores, labels = logits.softmax(1).max(1)
+        if scores.isnan().any():
+            raise ValueError("the network gave NaN; its weights may be damaged, or its training may have diverged")
         result.labels[rows], result.scores[rows] = labels.cpu().numpy(), scores.cpu().numpy()
         return result
 
@@ -72,7 +74,7 @@ class Ensemble(Segmenter):
         needs: dict[str, Any] = {"past_frames": max(member.config.past_frames for member in members)}
         needs["field_scales"] = {name: 1.0 for member in members for name in member.config.field_scales}
         super().__init__(members[0].config.model_copy(update=needs), nn.ModuleList(members))
-        self.members = list(members)
+        self.members, self.splits = list(members), [record for member in members for record in member.splits]
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
         return torch.stack([member(points, batch) for member in self.members]).mean(0)

@@ -12,10 +12,10 @@ from lidar_models.files.utf8 import read_utf8
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.folder import assemble
 from lidar_models.recipes import centerpoint, detr3d, groupfree3d, images, laser_mix, lasernet, link, pimae, ptv3
-from lidar_models.recipes.names import TypedNames
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.recipe import Recipe
 from lidar_models.support.settings import apply_changes, look_up
+from lidar_models.support.typed_names import TypedNames
 from lidar_models.support.values import TypedNumber
 
 __all__ = ["RECIPES", "Optimizer", "Recipe", "create_model", "load_recipe"]

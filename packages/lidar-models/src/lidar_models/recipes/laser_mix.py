@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lidar_models.models import Architecture
+from lidar_models.models.base import Architecture
 from lidar_models.models.cylinder3d import Cylinder3D
 from lidar_models.models.fidnet import FIDNet
 from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer

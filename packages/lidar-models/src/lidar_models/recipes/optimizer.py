@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import nn
 
 from lidar_models.recipes.muon import Muon
-from lidar_models.recipes.names import TypedNames
 from lidar_models.support.settings import Settings
+from lidar_models.support.typed_names import TypedNames
 
 START_FACTOR = 0.1  # of the peak rate, where one cycle begins
 MOMENTUM_DIP = 0.1  # at the peak of one cycle

@@ -7,10 +7,10 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, Priva
 
 from lidar_models.datasets import DATASETS, OWN_LAYOUTS, Benchmark, task_of
 from lidar_models.predictors.config import ModelConfig, ModelSettings
-from lidar_models.recipes.names import TypedNames
 from lidar_models.recipes.optimizer import Optimizer
 from lidar_models.recipes.semi import SemiSupervision
 from lidar_models.support.settings import look_up
+from lidar_models.support.typed_names import TypedNames
 from lidar_models.transforms import Augmentation, VoxelSampling
 from lidar_models.transforms.images import ImageAugmentation
 from lidar_models.transforms.mixing import Mixing

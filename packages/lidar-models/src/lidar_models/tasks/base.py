@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from lidar_models.datasets import task_of
 from lidar_models.datasets.clips import Clip, file_clip, labelled_clips
-from lidar_models.files.clouds import find_clouds
+from lidar_models.files.clouds.packed import fits_columns
+from lidar_models.files.results import find_data
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.config import ModelConfig
 from lidar_models.structures.cloud import Cloud
@@ -19,6 +20,8 @@ class Options:
 
     tta: bool = False
     intensity_scale: float | None = None
+    columns: str | None = None  # of headerless files; by default as in the model's training data
+    unit: str | None = None  # of their coordinates; likewise
     alone: bool = False  # a model with past frames gets none
     field: str | None = None  # for the labels; by default a new one
     label_files: bool = False  # write `.label` files, even for formats that can hold labels
@@ -60,24 +63,41 @@ class Task:
 
     def find(self, path: Path) -> list[Path]:
         """The inputs in and below a folder, or the file itself."""
-        return find_clouds(path)
+        return find_data(path)
 
     def suffixes(self, model: Model, source: Path, options: Options) -> list[str]:
         """Of the files that `write` makes for an input."""
         raise NotImplementedError
 
-    def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> None:
+    def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> dict[str, Any] | None:
+        """Write a file for each of the `suffixes`. It may return details for their `Entry` in the list of results."""
         raise NotImplementedError
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
         raise NotImplementedError
 
 
-def run_on_file(model: Model, path: Path, options: Options) -> tuple[Cloud, Any]:
-    """The cloud and the model's result. Past frames come from the data set around the file."""
-    clip: Clip = file_clip(path, model.config.dataset, 0 if options.alone else model.config.past_frames)
+def reading_options(config: ModelConfig, path: Path, options: Options) -> dict[str, Any]:
+    """The arguments of `read_cloud`: the call's own, or else those that the model's training data was read with."""
+    data = config.data
+    columns = options.columns or (data.columns if data.columns and fits_columns(path, data.columns) else None)
+    return {"columns": columns, "label_field": data.label_field, "unit": options.unit or data.unit}
+
+
+def read_clip(config: ModelConfig, path: Path, options: Options) -> Clip:
+    """Past frames come from the data set around the file."""
+    past_frames = 0 if options.alone else config.past_frames
+    return file_clip(path, config.dataset, past_frames, **reading_options(config, path, options))
+
+
+def run_on_clip(model: Model, path: Path, clip: Clip, options: Options) -> Any:
     try:
-        result = model.predict(clip.cloud, tta=options.tta, intensity_scale=options.intensity_scale, past=clip.past)
+        return model.predict(clip.cloud, tta=options.tta, intensity_scale=options.intensity_scale, past=clip.past)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return clip.cloud, result
+
+
+def run_on_file(model: Model, path: Path, options: Options) -> tuple[Cloud, Any]:
+    """The cloud and the model's result."""
+    clip = read_clip(model.config, path, options)
+    return clip.cloud, run_on_clip(model, path, clip, options)

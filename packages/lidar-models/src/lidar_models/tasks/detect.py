@@ -1,13 +1,12 @@
 """Boxes around a cloud's objects."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lidar_models.datasets import DATASETS, DetectionBenchmark
 from lidar_models.datasets.clips import Clip
 from lidar_models.files.detections import encode_box_lines, encode_detections
-from lidar_models.files.saving import save
 from lidar_models.metrics.detection import detection_scores
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.detector import Detector
@@ -36,22 +35,15 @@ class Detect(Task):
         return {name: scores[name] for name in names if name in scores}
 
     def suffixes(self, model: Model, source: Path, options: Options) -> list[str]:
-        return [".json", ".txt"]
+        return [".json"] if _text_writer(model, source) is None else [".json", ".txt"]
 
     def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> None:
         self.write_boxes(model, run_on_file(model, source, options)[1], source, targets)
 
     def write_boxes(self, model: Model, found: Boxes, source: Path, targets: list[Path]) -> None:
-        """Boxes also come in their data set's own format, where it has one and the input lies in its layout."""
-        layout: Any = look_up(DATASETS, model.config.dataset, "data set")
-        text = None
-        if not issubclass(layout, DetectionBenchmark):
-            text = encode_box_lines(found, model.classes) if source.parent.name == "points" else None
-        elif set(model.classes) <= set(layout.classes) and (located := layout.locate(source)):
-            text = located[0].result_text(located[1], found.relabelled(model.classes, layout.classes))
-        contents = [encode_detections(found, model.classes), *([] if text is None else [text.encode()])]
-        for target, content in zip(targets, contents, strict=False):
-            save(target, content)
+        targets[0].write_bytes(encode_detections(found, model.classes))
+        if (as_text := _text_writer(model, source)) is not None:
+            targets[1].write_bytes(as_text(found).encode())
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
         from lidar_models.pictures.files import draw_objects
@@ -59,4 +51,16 @@ class Detect(Task):
         if options.labels is not None:
             raise ValueError("--labels takes a label for each point, and the model is a detector")
         cloud, found = run_on_file(model, source, options)
-        draw_objects(source, cloud, out, classes=model.classes, detections=found.scoring(options.min_score))
+        found = found.scoring(options.min_score)
+        draw_objects(source, cloud, out, classes=model.classes, detections=found, box_format=model.config.data)
+
+
+def _text_writer(model: Model, source: Path) -> Callable[[Boxes], str] | None:
+    """Boxes also come in their data set's own format, where it has one and the input lies in its layout."""
+    layout: Any = look_up(DATASETS, model.config.dataset, "data set")
+    if not issubclass(layout, DetectionBenchmark):
+        return (lambda found: encode_box_lines(found, model.classes)) if source.parent.name == "points" else None
+    has_text = layout.result_text is not DetectionBenchmark.result_text and set(model.classes) <= set(layout.classes)
+    if not (has_text and (located := layout.locate(source))):
+        return None
+    return lambda found: located[0].result_text(located[1], found.relabelled(model.classes, layout.classes))

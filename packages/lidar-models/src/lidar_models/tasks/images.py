@@ -12,7 +12,6 @@ from lidar_models.datasets.coco import result_rows
 from lidar_models.datasets.few_shot import by_class
 from lidar_models.datasets.kitti_images import KITTIImages, read_photo
 from lidar_models.files.images import find_images, read_image
-from lidar_models.files.saving import save
 from lidar_models.metrics.coco import coco_scores
 from lidar_models.metrics.episodes import episode_scores
 from lidar_models.predictors.base import Model
@@ -137,4 +136,4 @@ def _support(model: Classifier, options: Options) -> dict[str, np.ndarray]:
 
 
 def _write_json(path: Path, content: Any) -> None:
-    save(path, json.dumps(content, indent=1) + "\n")
+    path.write_bytes(f"{json.dumps(content, indent=1)}\n".encode())

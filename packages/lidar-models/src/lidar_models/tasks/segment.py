@@ -9,15 +9,14 @@ import numpy as np
 import torch
 
 from lidar_models.datasets.clips import Clip
-from lidar_models.files.clouds import holds_labels, write_labelled
+from lidar_models.datasets.own.scans import labels_fingerprint
+from lidar_models.files.clouds import check_field, holds_labels, write_labelled
+from lidar_models.files.clouds.columns import RESULT_FIELD
 from lidar_models.files.labels import encode_labels, no_label_id
-from lidar_models.files.saving import atomic
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.segmenter import Segmenter
-from lidar_models.tasks.base import Options, Task, run_on_file
-
-FIELD = "prediction"
+from lidar_models.tasks.base import Options, Task, read_clip, reading_options, run_on_clip, run_on_file
 
 
 class Segment(Task):
@@ -47,16 +46,22 @@ class Segment(Task):
     def suffixes(self, model: Model, source: Path, options: Options) -> list[str]:
         return [source.suffix if holds_labels(source) and not options.label_files else ".label"]
 
-    def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> None:
-        (cloud, result), ids = run_on_file(model, source, options), model.config.label_ids
-        field = _field(options.field, list(cloud.fields))
-        none = no_label_id(ids) if field in cloud.fields and cloud.fields[field].dtype.kind == "u" else -1
-        del cloud  # a survey's memory is free again before its copy is made
-        with atomic(targets[0]) as draft:
-            if targets[0].suffix == ".label":
-                draft.write_bytes(encode_labels(result.labels, ids))
-            else:
-                write_labelled(source, draft, field, np.array([*ids, none], np.int32)[result.labels])
+    def write(self, model: Model, source: Path, targets: list[Path], options: Options) -> dict[str, Any]:
+        ids, reading = model.config.label_ids, reading_options(model.config, source, options)
+        own = {number: values[0] for number, values in zip(ids, model.config.data.classes.values(), strict=False)}
+        details: dict[str, Any] = {"values": own if list(own) != list(own.values()) else {}}
+        if self.suffixes(model, source, options) == [".label"]:
+            targets[0].write_bytes(encode_labels(run_on_file(model, source, options)[1].labels, ids))
+            return details
+        clip = read_clip(model.config, source, options)
+        fields = clip.cloud.fields
+        field = _field(options.field, list(fields))
+        none = no_label_id(ids) if field in fields and fields[field].dtype.kind == "u" else -1
+        check_field(source, field, np.array(ids), columns=reading["columns"])
+        values = np.array([*ids, none], np.int32)[run_on_clip(model, source, clip, options).labels]
+        del clip, fields  # a survey's memory is free again before its copy is made
+        write_labelled(source, targets[0], field, values, columns=reading["columns"])
+        return details | {"field": field, "labels": labels_fingerprint(values)}
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
         from lidar_models.pictures.files import draw_labels
@@ -69,7 +74,7 @@ def _field(wanted: str | None, names: Sequence[str]) -> str:
     """The file's own spelling of the field that was asked for; or if none was, a name that it does not have."""
     spellings = {name.lower(): name for name in names}
     if wanted is None:
-        candidates = itertools.chain([FIELD], (f"{FIELD}_{number}" for number in itertools.count(2)))
+        candidates = itertools.chain([RESULT_FIELD], (f"{RESULT_FIELD}_{number}" for number in itertools.count(2)))
         return next(name for name in candidates if name not in spellings)
     if wanted.lower() in ("x", "y", "z") or not (wanted.lower() in spellings or wanted.isidentifier()):
         raise ValueError(f"labels cannot go in a field named {wanted!r}; use letters, digits and _, and not an axis")

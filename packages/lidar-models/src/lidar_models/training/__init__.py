@@ -1,12 +1,11 @@
 """Training, on Lightning."""
 
-import json
 import logging
 import os
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,11 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch import nn
 
 from lidar_models.datasets import Dataset, DetectionDataset
-from lidar_models.files.saving import refuse_existing, save
+from lidar_models.files.saving import save
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.folder import load_model
 from lidar_models.ranks import launcher, machines
-from lidar_models.recipes import Recipe, load_recipe
+from lidar_models.recipes import Recipe
 from lidar_models.support.devices import available_devices, pick_device
 from lidar_models.support.progress import console
 from lidar_models.training.batches import passes_per_step
@@ -31,7 +30,8 @@ from lidar_models.training.images import ClassLearner, RectangleLearner, SightLe
 from lidar_models.training.learner import Learner
 from lidar_models.training.planning import make_plan, start_from
 from lidar_models.training.pretraining import PretrainingLearner
-from lidar_models.training.run_folder import CHECKPOINT, RECIPE, TAKEN, AtomicCheckpoints, RunFolder
+from lidar_models.training.resuming import CHECKPOINT, saved_step
+from lidar_models.training.run_folder import TAKEN, PlainCheckpoints, RunFolder, open_run
 from lidar_models.training.segmentation import SegmentationLearner
 from lidar_models.training.semi import SemiSupervisedLearner
 
@@ -74,15 +74,16 @@ def train(
     """
     out, target, cluster = Path(out), pick_device(device), launcher()
     is_fresh = not isinstance(model, nn.Module)
-    plan, dataset, model, notes = make_plan(model, data, recipe, settings or {})
-    saved = out / CHECKPOINT if resume and (out / CHECKPOINT).exists() else None
+    step = saved_step(out) if resume else None
+    saved = None if step is None else out / CHECKPOINT
+    plan, dataset, model, notes = make_plan(model, data, recipe, settings or {}, None if step is None else out)
     if is_fresh and saved is None:
         notes += plan.model.load_published(model.network, model.classes)
     if moved := start_from(plan.init, model) if plan.init is not None and saved is None else []:
         notes.append(
             f"Took {len(moved)} of the {len(model.network.state_dict())} tensors from {plan.init}; {TAKEN} lists them"
         )
-    with _quiet_lightning(), tempfile.TemporaryDirectory(prefix="lidar-models-") as scratch:
+    with _quiet_lightning(), tempfile.TemporaryDirectory(prefix="lidar-models-") as scratch, ExitStack() as held:
         trainer = _trainer(plan, out, target, devices, cluster, stop_after)
         if workers is None:
             workers = 0 if target.type == "cpu" else min(8, (os.cpu_count() or 1) // trainer.num_devices)
@@ -93,9 +94,9 @@ def train(
         if trainer.is_global_zero:
             for note in notes:
                 console.print(note)
-            _open_run(out, plan, learner.records(), resume)
+            held.enter_context(open_run(out, plan.model_dump_json(indent=2), learner.records(), step))
             if moved:
-                (out / TAKEN).write_text("".join(f"{name}\n" for name in moved), encoding="utf-8")
+                save(out / TAKEN, "".join(f"{name}\n" for name in moved))
         learner.prepare(Path(scratch))
         trainer.fit_loop.epoch_loop.max_steps = min(learner.steps, stop_after or learner.steps)
         if trainer.is_global_zero:
@@ -106,6 +107,7 @@ def train(
                 f"{len(learner.val_clips)} to validate on"
             )
         trainer.fit(learner, ckpt_path=saved, weights_only=True)
+        trainer.strategy.barrier()  # the first rank has saved the model
     return load_model(out, device=trainer.strategy.root_device, network=model.network)
 
 
@@ -136,7 +138,7 @@ def _trainer(
         sync_batchnorm=recipe.sync_batch_norm and device.type == "cuda" and devices * nodes > 1,
         accumulate_grad_batches=passes_per_step(recipe, devices * nodes),
         callbacks=[RunFolder(out)],
-        plugins=[AtomicCheckpoints(), cluster or LightningEnvironment()],
+        plugins=[PlainCheckpoints(), cluster or LightningEnvironment()],
         default_root_dir=out,
         use_distributed_sampler=False,
         logger=False,
@@ -144,20 +146,6 @@ def _trainer(
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-
-
-def _open_run(out: Path, recipe: Recipe, records: Mapping[str, Any], resume: bool) -> None:
-    if not resume:
-        refuse_existing(out, "choose another --out, or pass --resume to go on with it")
-        save(out / RECIPE, recipe.model_dump_json(indent=2) + "\n")
-        for name, content in records.items():
-            save(out / name, json.dumps(content) + "\n")
-    elif not (out / RECIPE).exists():
-        raise FileNotFoundError(f"{out} holds no run to resume")
-    elif changed := [name for name, value in load_recipe(out / RECIPE) if value != getattr(recipe, name)]:
-        raise ValueError(f"{out} was started with another {', '.join(changed)}; resume with the recipe {out / RECIPE}")
-    elif changed := [name for name, content in records.items() if json.loads((out / name).read_bytes()) != content]:
-        raise ValueError(f"the data no longer gives the {changed[0]} of {out}; resume with the scans it started on")
 
 
 @contextmanager

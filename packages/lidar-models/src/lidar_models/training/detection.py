@@ -15,7 +15,7 @@ from lidar_models.models.detection import BoxBatch
 from lidar_models.structures.boxes import Boxes
 from lidar_models.training.batches import Batch, Batches
 from lidar_models.training.learner import Learner
-from lidar_models.training.stock import load_stock
+from lidar_models.training.stock import load_stock, points_fingerprint
 from lidar_models.transforms.cropping import cuboid_crop
 from lidar_models.transforms.pasting import Paster
 
@@ -38,7 +38,8 @@ class DetectionLearner(Learner):
         else:
             labels = [clip.labels for clip in self.clips]
         if pastes:
-            stock = load_stock(self.clips, labels, recipe.pasting, self.model.config, self.workers)
+            points = points_fingerprint(dataset, recipe.train_split)
+            stock = load_stock(self.clips, labels, recipe.pasting, self.model.config, self.workers, points)
             self.paster = Paster(recipe.pasting, stock, classes)
         if recipe.balance_classes:
             self.clips = OnDemand(balanced(labels, len(classes), recipe.seed), self.clips.__getitem__)

@@ -12,11 +12,13 @@ from torch.utils.data import DataLoader
 from lasermix import split_labelled
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.own.folder import OwnFolder
+from lidar_models.datasets.own.record import FILES
 from lidar_models.predictors.base import Model
 from lidar_models.ranks import Ranks
 from lidar_models.recipes import Recipe
 from lidar_models.tasks import TASKS
 from lidar_models.training.batches import Batch, Batches, passes_per_step
+from lidar_models.training.resuming import LABELS, label_record
 from lidar_models.training.tiling import tiled
 
 
@@ -56,10 +58,10 @@ class Learner(lightning.LightningModule):
         records: dict[str, Any] = {}
         if self.withheld:
             records["split.json"] = {"scans": len(self.all_clips), "labelled": self.labelled}
-        if isinstance(data := self.dataset, OwnFolder):
-            records["files.json"] = {
-                part: [data.name(path) for path, _ in data.frames(part)] for part in ("train", "val")
-            }
+        if isinstance(self.dataset, OwnFolder):
+            records[FILES] = self.model.splits[0].model_dump()
+        elif labels := label_record(self.dataset, self.recipe.train_split):
+            records[LABELS] = labels
         return records
 
     def prepare(self, scratch: Path) -> None:

@@ -1,6 +1,7 @@
 """From `train`'s arguments to the recipe, the data set and the model that it runs with."""
 
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +10,16 @@ from torch import nn
 
 from lidar_models.datasets import OWN_LAYOUTS, open_dataset, task_of
 from lidar_models.datasets.own.folder import OwnFolder
-from lidar_models.models import OwnNetwork
+from lidar_models.datasets.own.record import SplitRecord
+from lidar_models.models.base import OwnNetwork
 from lidar_models.predictors.base import Model
 from lidar_models.predictors.config import ModelSettings
 from lidar_models.predictors.folder import assemble, load_model, read_config, read_weights
 from lidar_models.recipes import Recipe, load_recipe
 from lidar_models.recipes.fitting import describe_fit, fitted_settings, semi_settings
 from lidar_models.tasks import TASKS
+from lidar_models.training.resuming import RECIPE, check_files, check_recipe
+from lidar_models.training.run_folder import LOG
 from lidar_models.transfer import take_weights, transfer_weights
 
 MODULE_RECIPES = {
@@ -35,7 +39,8 @@ class Plan(NamedTuple):
     notes: list[str]  # what was found, for the user
 
 
-def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -> Plan:
+def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any], run: Path | None = None) -> Plan:
+    """For a new run, or to go on with `run` under its own recipe and split."""
     module = model if isinstance(model, nn.Module) else None
     if module is None and recipe is not None:
         raise ValueError("`recipe` goes with a module; with a recipe as the model, leave it out")
@@ -43,11 +48,28 @@ def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -
     if module is not None and any(key.partition(".")[0] == "model" for key in settings):
         raise ValueError("the model is already built, so `settings` cannot change it; give them to create_model")
     plan = _around(module, load_recipe(source, settings))
-    dataset, notes = open_dataset(data, plan.dataset, plan.data, plan.train_split), list[str]()
+    typed, record = plan.data, None if run is None else SplitRecord.read(run)
+    if run is None:
+        options = {"stored": _is_stored(module, source, settings), "trained": _trained_points(module, plan.init)}
+        dataset = open_dataset(data, plan.dataset, typed, plan.train_split, **options)
+    else:
+        started = load_recipe(run / RECIPE)
+        dataset = open_dataset(data, started.dataset, started.data, started.train_split, stored=True, record=record)
+    notes: list[str] = []
     if isinstance(dataset, OwnFolder):
+        if run is not None and record is not None:
+            check_files(run, dataset, record)
+        elif plan.task == "segment" and len(dataset.classes) < 2:
+            raise ValueError(
+                f"{dataset.root} has one class, {dataset.classes[0]}, and a segmenter needs two or more; "
+                "if the other points are a class too, set data.ignore=[] or name them in data.classes"
+            )
         plan, notes = _fitted(plan, module, dataset, source, settings)
     elif plan.data.model_dump(exclude_defaults=True) and not isinstance(module, Model):
         raise ValueError(f"the `data` settings are for your own files, but {data} is read as {plan.dataset}")
+    if run is not None:
+        check_recipe(run, plan, source, settings, typed)
+        plan = started
 
     torch.manual_seed(plan.seed)
     ids = dict(zip(dataset.classes, getattr(dataset, "label_ids", ()), strict=False))
@@ -60,6 +82,7 @@ def make_plan(model: Any, data: Any, recipe: Any, settings: Mapping[str, Any]) -
         TASKS[plan.task].check(module if not numbered else assemble(config, module.network), dataset)
         module.config = config if numbered or module.classes == config.classes else plan.config(module.classes)
     TASKS[plan.task].check(model, dataset)
+    model.splits = [record or dataset.record(plan.train_split)] if isinstance(dataset, OwnFolder) else []
     return Plan(plan, dataset, model, notes)
 
 
@@ -69,6 +92,21 @@ def start_from(run: str, model: Model) -> list[str]:
     if isinstance(config.model, OwnNetwork):  # its code is not stored, so there are only the weights to go by
         return take_weights(config, read_weights(Path(run)), model)
     return transfer_weights(load_model(run, device="cpu"), model)
+
+
+def _is_stored(module: nn.Module | None, source: Any, settings: Mapping[str, Any]) -> bool:
+    """Whether the `data` settings are a model's or a run's, and not typed."""
+    is_runs = (
+        isinstance(source, str | PathLike) and (Path(source).parent / LOG).exists() and Path(source).name == RECIPE
+    )
+    is_models = isinstance(module, Model) and bool(module.config.data.classes)
+    return (is_runs or is_models) and not any(key.partition(".")[0] == "data" for key in settings)
+
+
+def _trained_points(module: nn.Module | None, init: str | None) -> set[str]:
+    """The fingerprints of the clouds that the starting weights have learned from."""
+    records = [*(module.splits if isinstance(module, Model) else ()), *([SplitRecord.read(Path(init))] if init else ())]
+    return {points for record in records if record is not None for points in record.trained_points}
 
 
 def _task_of(module: nn.Module, data: Any) -> str:

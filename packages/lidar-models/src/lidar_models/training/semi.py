@@ -11,14 +11,16 @@ from torch import Tensor, nn
 
 from lasermix.training import CBST, CPS, CutMixSeg, LaserMix, MeanTeacher, Method
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.clips import Clip, file_clip
-from lidar_models.files.clouds import find_clouds
+from lidar_models.datasets.clips import Clip
 from lidar_models.predictors.base import Model
+from lidar_models.predictors.config import ModelConfig
 from lidar_models.recipes import Recipe
+from lidar_models.tasks.base import Options, read_clip
 from lidar_models.training.batches import Batch
 from lidar_models.training.labelled_scans import choose_labelled
 from lidar_models.training.segmentation import SegmentationBatches, SegmentationLearner
 from lidar_models.training.tiling import tiled
+from lidar_models.training.unlabelled import unlabelled_files
 
 CBST_SHARES = (0.2, 0.5)  # of each class's predictions that pass, in the second round and in the last
 CBST_SCANS = 500  # at most this many unlabelled scans set a round's thresholds
@@ -32,15 +34,19 @@ class SemiSupervisedLearner(SegmentationLearner):
         semi = recipe.semi
         self.labelled, self.withheld = choose_labelled(recipe, dataset, len(self.all_clips))
         self.clips = OnDemand(self.labelled, self.all_clips.__getitem__)
-        files = [] if semi.unlabelled is None else find_clouds(Path(semi.unlabelled))
-        files += getattr(dataset, "unlabelled", [])
-        self.unlabelled: Sequence[Clip] = OnDemand([*self.withheld, *files], _Unlabelled(self.all_clips, recipe))
+        self.further_files = unlabelled_files(recipe, model, dataset)
+        files = [*self.further_files, *getattr(dataset, "unlabelled", ())]
+        self.unlabelled: Sequence[Clip] = OnDemand([*self.withheld, *files], _Unlabelled(self.all_clips, model.config))
         if self.clips and not self.unlabelled:
             raise ValueError(
                 f"{semi.method} needs unlabelled scans: set semi.label_share below 1, or give --unlabelled"
             )
         self.method = self._method()
         self.model = self.method.model  # type: ignore[assignment]
+
+    def records(self) -> dict[str, Any]:
+        further = {"unlabelled.json": list(self.further_files.values())} if self.further_files else {}
+        return super().records() | further
 
     def prepare(self, scratch: Path) -> None:
         super().prepare(scratch)
@@ -108,11 +114,10 @@ class _Unlabelled:
     """Reads a file, or a training scan by its number, with every label as -1."""
 
     clips: Sequence[Clip]
-    recipe: Recipe
+    config: ModelConfig
 
     def __call__(self, source: Path | int) -> Clip:
-        dataset, past_frames = self.recipe.dataset, self.recipe.past_frames
-        clip = file_clip(source, dataset, past_frames) if isinstance(source, Path) else self.clips[source]
+        clip = read_clip(self.config, source, Options()) if isinstance(source, Path) else self.clips[source]
         return clip._replace(labels=np.full(len(clip.cloud) + sum(map(len, clip.past)), -1))
 
 

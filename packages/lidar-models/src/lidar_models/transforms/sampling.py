@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lidar_models.models import Architecture
+from lidar_models.models.base import Architecture
 from lidar_models.support.settings import Settings
 from linkconv import voxelize_cells
 

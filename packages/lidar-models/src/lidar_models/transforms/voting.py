@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lidar_models.models import Architecture
+from lidar_models.models.base import Architecture
 from lidar_models.support.settings import Settings
 from lidar_models.transforms.augmentation import Augmentation
 from lidar_models.transforms.channels import moved, rotation

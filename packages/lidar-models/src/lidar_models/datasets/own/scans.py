@@ -8,23 +8,21 @@ from typing import Any
 import numpy as np
 
 from lidar_models.datasets.base import OnDemand, Scan
-from lidar_models.datasets.own.folder import Frame, OwnFolder, read_cached
+from lidar_models.datasets.own.folder import OwnFolder
+from lidar_models.datasets.own.meanings import LAS_SOURCE, check_names, decoded, meanings
 from lidar_models.datasets.own.settings import OwnData, Value
+from lidar_models.datasets.own.split import Frame
 from lidar_models.datasets.reading import check_length
-from lidar_models.files.clouds.fields import find_field, plain_name
+from lidar_models.files.clouds.columns import LABEL_FIELDS, find_label_field
+from lidar_models.files.clouds.fields import find_field
 from lidar_models.files.errors import naming
+from lidar_models.files.fingerprints import fingerprint
 from lidar_models.files.labels import read_stored_labels
+from lidar_models.files.results import Entry
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import unknown
 
-LABEL_FIELDS = "label", "labels", "semantic", "semanticlabel", "class", "classid", "category", "classification"
-MARKERS = 255, 65535, 2**32 - 1  # -1, as unsigned types hold it
-NO_LABEL_WORDS = "", "nan", "none", "unlabeled", "unlabelled", "unannotated", "ignore"
-LAS_CLASSES = {
-    1: "unassigned", 2: "ground", 3: "low vegetation", 4: "medium vegetation", 5: "high vegetation", 6: "building",
-    7: "low noise", 9: "water", 10: "rail", 11: "road", 13: "wire guard", 14: "wire", 15: "tower", 16: "insulator",
-    17: "bridge deck", 18: "high noise",
-}  # fmt: skip
+CORRECTED = "corrected results"
 
 
 class OwnScans(OwnFolder):
@@ -32,24 +30,49 @@ class OwnScans(OwnFolder):
     unit = "points"
     absent_iou = None  # a class that a few validation files neither hold nor get says nothing of the model
 
-    def __init__(self, root: Path, settings: OwnData | None = None) -> None:
-        self.sources: dict[str, None] = {}  # where labels were found, in order
+    def __init__(self, root: Path, settings: OwnData | None = None, **options: Any) -> None:
+        self.sources: dict[Path, str] = {}  # where each cloud's labels were found
         self.field_names: dict[str, None] = {}
-        super().__init__(root, settings)
+        self._label_fingerprints: dict[Path, str] = {}
+        super().__init__(root, settings, **options)
+
+    def stored_labels(self, path: Path, cloud: Cloud) -> tuple[np.ndarray | None, str]:
+        """The user's labels, and where they are. What `predict` wrote counts if it was corrected, or is named."""
+        wanted, file = self.settings.label_field, self.label_file(path)
+        if file is not None and (entry := self.results.corrected(file)):
+            return _own_values(stored_labels(path, cloud, None, file)[0], entry), CORRECTED
+        if self.is_unfingerprinted and file is None:  # such a run took the first of several fields, and did not ask
+            wanted = wanted or find_field(cloud.fields, LABEL_FIELDS)
+        entry = self.results.unchanged(path) or self.results.corrected(path)
+        if entry is None or entry.field not in cloud.fields:
+            return stored_labels(path, cloud, wanted, None if wanted else file)
+        predicted = stored_labels(path, cloud, entry.field, None)[0]
+        if predicted is not None and (predicted.dtype.kind in "US" or labels_fingerprint(predicted) != entry.labels):
+            return _own_values(predicted, entry), CORRECTED
+        if not (wanted and (self.names_results or not self.stored)):
+            cloud = cloud.with_fields({name: cloud.fields[name] for name in cloud.fields if name != entry.field})
+        return stored_labels(path, cloud, wanted, None if wanted else file)
 
     def count_labels(self, path: Path) -> Counter[Value]:
-        cloud = read_cached(path)
-        values, source = stored_labels(path, cloud, self.settings.label_field)
+        cloud = self.read(path)
+        values, source = self.stored_labels(path, cloud)
         self.field_names |= dict.fromkeys(cloud.fields)
         if values is None:
             return Counter()
-        self.sources[source] = None
+        self.sources[path], self._label_fingerprints[path] = source, labels_fingerprint(values)
         found, counts = np.unique(values[cloud.returns()], return_counts=True)
         return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
+    def label_fingerprint(self, path: Path) -> str | None:
+        return self._label_fingerprints.get(path)
+
+    def is_correction(self, path: Path) -> bool:
+        return self.sources.get(path) == CORRECTED
+
     def meanings(self) -> dict[str, Any]:
-        is_las = all(plain_name(source) == "classification" for source in self.sources)
-        classes, ignore = meanings(list(self.counts), self.settings, LAS_CLASSES if is_las else {})
+        if self.counts and not self.stored:
+            check_names(self.counts, self.settings)
+        classes, ignore = meanings(self.counts, self.settings, set(self.sources.values()))
         return {"classes": classes, "ignore": ignore}
 
     def is_labelled(self, path: Path, counts: Counter[Value]) -> bool:
@@ -73,11 +96,12 @@ class OwnScans(OwnFolder):
         return numbers if len(numbers) == len(firsts) else tuple(range(1, len(firsts) + 1))
 
     def scan(self, frame: Frame) -> Scan:
-        cloud = read_cached(frame.path)
-        values = stored_labels(frame.path, cloud, self.settings.label_field)[0]
-        assert values is not None
+        cloud = self.read(frame.path)
+        values = self.stored_labels(frame.path, cloud)[0]
+        if values is None:
+            raise ValueError(f"{frame.path}, of the run's split, has no labels any more")
         labels = np.where(cloud.returns(), decoded(values, self.table), -1)
-        rows = self.in_frame(frame, cloud, cloud.xyz)
+        rows = self.points_in(frame, cloud)
         return Scan(cloud[rows], labels[rows])
 
     def scans(self, split: str) -> Sequence[Scan]:
@@ -85,18 +109,18 @@ class OwnScans(OwnFolder):
 
     def describe(self) -> list[str]:
         files, *rest = super().describe()
-        return [files, f"Labels: from {', '.join(self.sources)}", *rest]
+        return [files, f"Labels: from {', '.join(dict.fromkeys(self.sources.values()))}", *rest]
 
 
-def stored_labels(
-    path: Path, cloud: Cloud, field: str | None, file: Path | None = None
-) -> tuple[np.ndarray | None, str]:
-    """A cloud's labels as whole numbers or words, and their field's name or file's suffix. NaN becomes -1."""
-    file = file or (None if field else OwnScans.label_file(path))
+def stored_labels(path: Path, cloud: Cloud, field: str | None, file: Path | None) -> tuple[np.ndarray | None, str]:
+    """The labels in `file`, or else in the cloud, as whole numbers or words; and where they are. NaN becomes -1."""
+    with naming(path):
+        name = None if file else find_label_field(cloud, field)
     if file is not None:
-        source, values = f"{file.suffix} files", check_length(file, read_stored_labels(file), len(cloud))
-    elif name := find_field(cloud.fields, [field] if field else LABEL_FIELDS):
-        source, values = name, cloud.fields[name]
+        source, values = f"{file.suffix.lower()} files", check_length(file, read_stored_labels(file), len(cloud))
+    elif name is not None:
+        is_las = name == "classification" and path.suffix.lower() in (".las", ".laz")
+        source, values = LAS_SOURCE if is_las else name, cloud.fields[name]
     else:
         return None, ""
     with naming(file or path):
@@ -104,30 +128,16 @@ def stored_labels(
             values = np.nan_to_num(values, nan=-1, posinf=0.5, neginf=0.5)
             if (broken := values != np.floor(values)).any():
                 raise ValueError(f"labels must be whole numbers or words, but {source} holds {values[broken][0]:g}")
-        return values.astype(np.int64) if values.dtype.kind in "fb" else values, source
+        return values.astype({"f": np.int64, "b": np.int64, "S": str}.get(values.dtype.kind, values.dtype)), source
 
 
-def meanings(
-    found: Sequence[Value], given: OwnData, names: dict[int, str]
-) -> tuple[dict[str, tuple[Value, ...]], tuple[Value, ...]]:
-    """Each class's values, and those that mean "not annotated".
-
-    Those are negative numbers and `MARKERS`. Where there are none it is 0, unless the labels are just 0 and 1.
-    """
-    ignore, named = given.ignore, {value for values in given.classes.values() for value in values}
-    classes = {name: values for name, values in given.classes.items() if name.lower() not in NO_LABEL_WORDS}
-    if ignore is None:
-        marked = [v for v in found if (v.lower() in NO_LABEL_WORDS if isinstance(v, str) else v < 0 or v in MARKERS)]
-        zero_is_class = not (classes or names) and (marked or set(found) == {0, 1})
-        ignore = tuple(value for value in marked + [0] * (0 in found and not zero_is_class) if value not in named)
-    ignore += tuple(value for name, values in given.classes.items() if name not in classes for value in values)
-    if not classes:
-        ordered = sorted(set(found) - set(ignore), key=lambda value: (isinstance(value, str), value))
-        classes = {names.get(value, str(value)): (value,) for value in ordered}  # type: ignore[arg-type]
-    return classes, ignore
+def labels_fingerprint(values: np.ndarray) -> str:
+    return fingerprint(values.astype(np.int64 if values.dtype.kind in "iu" else str))
 
 
-def decoded(values: np.ndarray, table: dict[Value, int]) -> np.ndarray:
-    """Each stored value's class, or -1."""
-    found = np.unique(values)
-    return np.array([table.get(value, -1) for value in found.tolist()], np.int64)[np.searchsorted(found, values)]
+def _own_values(ids: np.ndarray | None, entry: Entry) -> np.ndarray | None:
+    """A result's ids as the labels that the model's data had."""
+    if ids is None or not entry.values or ids.dtype.kind not in "iu":
+        return ids
+    found, places = np.unique(ids, return_inverse=True)
+    return np.array([entry.values.get(number, number if number > 0 else -1) for number in found.tolist()])[places]

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.own.folder import Frame, OwnFolder, read_cached
+from lidar_models.datasets.own.folder import OwnFolder
 from lidar_models.datasets.own.settings import Value
+from lidar_models.datasets.own.split import Frame
 from lidar_models.files.box_forms import CENTROIDS, LINES, StoredBoxes
 from lidar_models.files.box_lines import USUAL, is_whole
-from lidar_models.files.detections import converted, labelcloud_angles, read_boxes, read_stored_boxes
+from lidar_models.files.detections import BoxFormat, converted, labelcloud_angles, read_boxes, read_stored_boxes
 from lidar_models.structures.boxes import Boxes, Scene
 from lidar_models.support.settings import name_key, unknown
 
@@ -30,30 +31,34 @@ class OwnScenes(OwnFolder):
     def count_labels(self, path: Path) -> Counter[Value]:
         if (file := self.label_file(path)) is None:
             return Counter()
-        self.box_files[file] = read_stored_boxes(file, self.settings)
+        self.box_files[file] = read_stored_boxes(file, self._format(file, self.settings))
         return Counter(self.box_files[file].names)
 
     def meanings(self) -> dict[str, Any]:
         """Also the unit of labelCloud's angles. Objects of no class are neither to be found nor penalised."""
         found: dict[str, Any] = {}
-        if not self.settings.labelcloud_angles or getattr(self, "located", None) is None:  # else a part of a run's data
+        if not self.settings.labelcloud_angles or self.located is None:  # else a part of a run's data
             found["labelcloud_angles"] = labelcloud_angles(self.box_files, self.settings)
         settings = self.settings.model_copy(update=found)
-        if not getattr(self, "stored", False):
+        if not self.stored:
             self._refuse_class_first()
             self._refuse_unknown_names()
         for file, boxes in self.box_files.items():
-            converted(file, boxes, settings)  # so that a file is refused before training starts
+            converted(file, boxes, self._format(file, settings))  # so that a file is refused before training starts
         classes = self._given_classes() if settings.classes else self._found_classes()
         named = {value for values in classes.values() for value in values}
         ignore = tuple(sorted(str(name) for name in self.counts if name not in named))
         return found | {"classes": classes, "ignore": ignore}
 
+    def _format(self, file: Path, settings: BoxFormat) -> BoxFormat:
+        """A corrected result is in our own convention, whatever the user's other files are in."""
+        return BoxFormat() if self.results.corrected(file) else settings
+
     def _found_classes(self) -> dict[str, tuple[Value, ...]]:
         """Each is named by its commonest spelling."""
-        ignored, spellings = {"dontcare", *map(_key, self.settings.ignore or ())}, dict[str, list[Value]]()
+        ignored, spellings = {"dontcare", *map(class_key, self.settings.ignore or ())}, dict[str, list[Value]]()
         for name, _ in self.counts.most_common():
-            spellings.setdefault(_key(name), []).append(name)
+            spellings.setdefault(class_key(name), []).append(name)
         in_order = sorted(spellings.items(), key=lambda item: name_key(str(item[1][0])))
         return {
             key if is_whole(key) else str(own[0]).strip(): tuple(own) for key, own in in_order if key not in ignored
@@ -61,28 +66,28 @@ class OwnScenes(OwnFolder):
 
     def _wanted(self) -> dict[str, list[str]]:
         """What the files call each of `data.classes`. From a plain list that is its place, or else just its name."""
-        keys, wanted = set(map(_key, self.counts)), {}
+        keys, wanted = set(map(class_key, self.counts)), {}
         for place, (name, values) in enumerate(self.settings.classes.items()):
-            by_name = values == (place,) and (_key(name) in keys or _key(place) not in keys)
+            by_name = values == (place,) and (class_key(name) in keys or class_key(place) not in keys)
             wanted[name] = [name] if by_name else [str(value) for value in values]
         return wanted
 
     def _given_classes(self) -> dict[str, tuple[Value, ...]]:
         """A spelling that the settings do not hold goes to the class with one like it."""
         wanted = self._wanted()
-        owners = {_key(value): name for name, values in reversed(wanted.items()) for value in values}
+        owners = {class_key(value): name for name, values in reversed(wanted.items()) for value in values}
         placed = {*(self.settings.ignore or ()), *(value for values in wanted.values() for value in values)}
         for spelling in self.counts:
-            if spelling not in placed and _key(spelling) in owners:
-                wanted[owners[_key(spelling)]].append(str(spelling))
+            if spelling not in placed and class_key(spelling) in owners:
+                wanted[owners[class_key(spelling)]].append(str(spelling))
         return {name: tuple(values) for name, values in wanted.items()}
 
     def _refuse_unknown_names(self) -> None:
         typed = {"data.classes": [value for values in self._wanted().values() for value in values]}
         typed["data.ignore"] = [str(value) for value in self.settings.ignore or () if not is_whole(str(value))]
-        keys = set(map(_key, self.counts))
+        keys = set(map(class_key, self.counts))
         for setting, names in typed.items():
-            if self.box_files and (strays := [name for name in names if _key(name) not in keys]):
+            if self.box_files and (strays := [name for name in names if class_key(name) not in keys]):
                 raise ValueError(f"{setting}: {unknown('box class', strays[0], [str(name) for name in self.counts])}")
 
     def _refuse_class_first(self) -> None:
@@ -114,20 +119,20 @@ class OwnScenes(OwnFolder):
 
     def objects(self, frame: Frame) -> Boxes:
         """All of the file's, whatever the frame's strip."""
-        file = self.label_file(frame.path)
-        assert file is not None
-        boxes, names = read_boxes(file, self.settings)
+        if (file := self.label_file(frame.path)) is None:
+            raise ValueError(f"{frame.path}, of the run's split, has no box file any more")
+        boxes, names = read_boxes(file, self._format(file, self.settings))
         return Boxes(boxes, np.array([self.table[name] for name in names], np.int64))
 
     def scene(self, frame: Frame) -> Scene:
-        cloud, objects = read_cached(frame.path), self.objects(frame)
-        return Scene(cloud[self.in_frame(frame, cloud, cloud.xyz)], objects[self.in_frame(frame, cloud, objects.boxes)])
+        cloud, objects = self.read(frame.path), self.objects(frame)
+        return Scene(cloud[self.points_in(frame, cloud)], objects[self.boxes_in(frame, cloud, objects.boxes)])
 
     def scenes(self, split: str) -> Sequence[Scene]:
         return OnDemand(self.frames(split), self.scene)
 
 
-def _key(name: Value) -> str:
+def class_key(name: Value) -> str:
     """The same for all spellings of a class. Lines of text have `_` for a blank, and may write 1 as 1.0."""
     key = name_key(str(name)).replace("_", " ")
     return f"{float(key.replace(',', '.')):.0f}" if is_whole(key) else key

@@ -1,6 +1,7 @@
 """`.bin` files: bare rows of numbers, whose width only their values can confirm."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +46,17 @@ def read(path: Path, hints: Hints) -> Cloud:
         return Cloud(xyz, intensity, NUSCENES_SCALE, rings=rows[:, 4])
     scale = NUSCENES_SCALE if 1 < intensity.max() <= NUSCENES_SCALE else None  # another sensor's may be on any scale
     return Cloud(xyz, intensity, scale, rings=if_rising(rows[:, 4], xyz))
+
+
+def fits_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Whether columns that were named for other files can be this one's. Only a `.bin` could hide that they are not."""
+    if path.suffix.lower() != ".bin" or not path.is_file():
+        return True
+    row, size = parse_columns(columns), path.stat().st_size
+    if size % row.itemsize or size < 4 * FEWEST_VALUES or any(row[name] != "<f4" for name in row.names or ()):
+        return size % row.itemsize == 0
+    with np.errstate(invalid="ignore"):
+        return _true_width(np.memmap(path, "<f4", "r"), len(row)) == len(row)
 
 
 def _has_ring_column(values: np.ndarray) -> bool:
