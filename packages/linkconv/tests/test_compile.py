@@ -55,3 +55,16 @@ def test_a_whole_stage_compiles_with_default_settings(device):
     stage, x = linkconv.LinKStage(16).to(device).eval(), random_tensor(100, 16, device)
     y = torch.compile(stage, backend="aot_eager")(SparseTensor(x.features, x.coords))
     assert_same_with_gradients(y.features, stage(x).features, [x.features], 1e-4)
+
+
+@needs_recent_torch
+def test_forward_mode_within_a_compiled_function():
+    x, weight = random_tensor(20, 2, "cpu"), torch.randn(3, 1, 1, 2, 2)
+    tangent = torch.randn(20, 2)
+
+    def convolve(features):
+        return linkconv.submanifold_conv3d(x.with_features(features), weight).features
+
+    expected = convolve(tangent)
+    compiled = torch.compile(lambda rows: torch.func.jvp(convolve, (rows,), (tangent,))[1], backend="aot_eager")
+    torch.testing.assert_close(compiled(x.features.detach()), expected)

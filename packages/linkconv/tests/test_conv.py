@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+import linkconv
 from linkconv import (
     SparseTensor,
     sparse_conv3d,
@@ -234,3 +235,19 @@ def test_bad_arguments_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("stride", [3, (500, 400, 1)])
+def test_upsampling_by_a_large_stride_needs_no_table_of_taps(device, stride):
+    steps = torch.tensor([1, *([stride] * 3 if isinstance(stride, int) else stride)], device=device)
+    coarse = random_tensor(20, 2, device, shape=(3, 3, 3), bounded=False)
+    cells = random_tensor(40, 1, device, shape=(4, 4, 4), seed=1).coords * steps + steps // 2
+    fine = SparseTensor(cells.float(), cells)
+    is_parent = ((cells // steps)[:, None] == coarse.coords).all(2)
+    assert_near(linkconv.upsample(coarse, fine, stride=stride).features, is_parent.float() @ coarse.features)
+    assert list(fine._grid.cache) == ["index"]
+
+
+def test_a_stride_that_could_overflow_is_refused():
+    with pytest.raises(ValueError, match="at most 16384"):
+        sparse_conv3d(random_tensor(5, 1, "cpu"), torch.ones(1, 1, 1, 1, 1), stride=2**62)

@@ -118,3 +118,12 @@ def test_row_linear_equals_torchs(device, shape):
         (out := layer(rows), *torch.autograd.grad(out, [rows, *layer.parameters()], grad)) for layer in (ours, theirs)
     ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_forward_mode_with_no_voxels_or_one(count):
+    network, x = small_network().eval(), random_tensor(count, 4, "cpu")
+    features = x.features.detach()
+    value, tangent = torch.func.jvp(lambda rows: network(x.with_features(rows)).features, (features,), (features,))
+    assert_near(value, network(x).features)
+    assert tangent.shape == (count, 3)

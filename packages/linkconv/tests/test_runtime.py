@@ -12,6 +12,7 @@ import torch
 
 import linkconv
 from linkconv import _launch as launch
+from linkconv._norms import moments
 from linkconv_oracles import assert_near, random_tensor
 
 AGAINST_REFERENCE = """
@@ -122,3 +123,59 @@ assert "torch._dynamo" not in sys.modules
     cold, warm = (python(code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2))
     assert cold.count("data saved") == warm.count("data loaded") > 0
     assert "data saved" not in warm
+
+
+def test_kernels_that_cannot_compile_fall_back_with_one_warning(monkeypatch):
+    def broken(*_):
+        raise launch.CompileError("no such intrinsic")
+
+    def run():
+        torch.manual_seed(0)
+        x = random_tensor(50, 16, "cpu")
+        y = linkconv.ResidualBlock(16, 16)(x).features
+        return torch.cat([y, *torch.autograd.grad(y.square().sum(), x.features)])
+
+    expected = run()
+    monkeypatch.setattr(linkconv._backends, "failed", set())
+    monkeypatch.setattr(launch, "_arrays", broken)
+    with pytest.warns(RuntimeWarning, match="could not be compiled.*no such intrinsic") as caught:
+        assert_near(run(), expected)
+    assert len(caught) == 1
+    assert "could not be compiled" in linkconv.describe_backend("cpu")
+
+
+def test_a_compiler_error_is_recognised():
+    @launch.serial
+    def untyped(array):
+        array.no_such_method()
+
+    with pytest.raises(launch.CompileError, match="no_such_method"):
+        untyped(torch.zeros(1))
+
+
+def test_the_reference_setting_loads_no_kernel():
+    code = """
+import sys, torch, linkconv
+x = linkconv.voxelize(torch.randn(50, 16), 0.5)[0]
+linkconv.LinKStage(16)(x).features.sum().backward()
+print(linkconv.backend_name("cpu"), "numba" in sys.modules)
+"""
+    assert python(code, LIDAR_BACKEND="reference") == "reference False"
+
+
+def test_an_unknown_back_end_is_refused(monkeypatch):
+    monkeypatch.setenv("LIDAR_BACKEND", "refrence")
+    with pytest.raises(ValueError, match='LIDAR_BACKEND must be "reference" or unset'):
+        linkconv.voxelize(torch.eye(3), 0.5)
+
+
+def test_an_op_with_no_derivatives_raises_and_still_maps_over_a_batch():
+    rows = torch.randn(2, 9, 16)
+    assert_near(torch.vmap(moments)(rows)[0], rows.mean(1))
+    for differentiate in (
+        lambda: torch.func.jvp(moments, (rows[0],), (rows[1],)),
+        lambda: torch.func.grad(lambda item: moments(item)[0].sum())(rows[0]),
+        lambda: moments(rows[0].requires_grad_())[0].sum().backward(),
+    ):
+        with pytest.raises(NotImplementedError, match="linkconv::moments has no derivative"):
+            differentiate()

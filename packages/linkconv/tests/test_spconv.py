@@ -44,6 +44,7 @@ def test_tensors_go_both_ways(axes):
         lambda: [spconv.SubMConv3d(3, 5, (3, 1, 5))],
         lambda: [spconv.SubMConv3d(3, 5, 3, dilation=(1, 2, 1), bias=False)],
         lambda: [spconv.SubMConv3d(3, 5, 1)],
+        lambda: [spconv.SparseConv3d(3, 5, 1, 2)],
         lambda: [spconv.SparseConv3d(3, 5, (3, 2, 1), (2, 2, 1), (1, 0, 0))],
         lambda: [spconv.SparseConvTranspose3d(3, 5, (3, 2, 1), (2, 2, 1), (1, 0, 0))],
         lambda: [spconv.SparseConv3d(3, 4, 3, 2, indice_key="a"), spconv.SparseInverseConv3d(4, 5, 3, indice_key="a")],
@@ -89,3 +90,31 @@ def test_bad_input_is_refused(axes):
         bridge.to_spconv(x, axes=axes)
     with pytest.raises(ValueError, match="axes must give"):
         bridge.to_spconv(x, axes=axes[:2])
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_bare_pointwise_weight_computes_what_spconv_does(axes, stride):
+    layer, x = spconv.SparseConv3d(3, 5, 1, stride, bias=False), random_tensor(150, 3, "cpu")
+    weight = bridge.weight_from_spconv(layer.weight, axes=axes, **{"strided": True} if stride > 1 else {})
+    theirs = bridge.from_spconv(layer(spconv_tensor(x, axes)), axes=axes)
+    assert_near(linkconv.sparse_conv3d(x, weight, stride=stride).to_dense(), theirs.to_dense())
+
+
+def test_frozen_weights_stay_frozen(axes):
+    layer = spconv.SubMConv3d(3, 5, 3).eval()
+    layer.weight.requires_grad_(False)
+    ours = bridge.layer_from_spconv(layer, axes=axes)
+    assert (ours.weight.requires_grad, ours.bias.requires_grad, ours.training) == (False, True, False)
+
+
+def test_what_cannot_be_converted_is_refused_by_name(axes):
+    with pytest.raises(ValueError, match="SubMConv2d is 2D"):
+        bridge.layer_from_spconv(spconv.SubMConv2d(3, 5, 3), axes=axes)
+    with pytest.raises(TypeError, match="SparseMaxPool3d is not one"):
+        bridge.layer_from_spconv(spconv.SparseMaxPool3d(2), axes=axes)
+    with pytest.raises(ValueError, match="this tensor is 2D"):
+        bridge.from_spconv(spconv.SparseConvTensor(torch.ones(1, 1), torch.zeros(1, 3).int(), [2, 2], 1), axes=axes)
+    down, up = spconv.SparseConv3d(3, 4, 3, 2, indice_key="a"), spconv.SparseInverseConv3d(4, 5, 3, indice_key="a")
+    alone = bridge.Adapter(bridge.layer_from_spconv(up, axes=axes), axes=axes)
+    with pytest.raises(ValueError, match="SparseInverseConv3d must be in the same Adapter"):
+        alone(down(spconv_tensor(random_tensor(50, 3, "cpu"), axes)))

@@ -121,3 +121,8 @@ def test_sums_and_joins_need_the_same_cells(device):
     for call in (lambda: x + other, lambda: cat([x, other])):
         with pytest.raises(ValueError, match="same cells"):
             call()
+
+
+def test_the_mean_of_many_equal_points_is_that_point(device):
+    point = torch.tensor([[50.3, -7.1, 1.9]], device=device)
+    assert torch.equal(voxelize(point.expand(60_000, 3), 0.05)[0].features, point)

@@ -1,4 +1,4 @@
-"""What runs on each device, and in which types."""
+"""Which back end runs on a device, and checks and types for the tensors that it takes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -76,6 +76,13 @@ def check_same_device(**tensors: Tensor | None) -> None:
     if len(set(devices.values())) > 1:
         found = ", ".join(f"{name} on {device}" for name, device in devices.items())
         raise ValueError(f"expected tensors on one device, but got {found}")
+
+
+def check_shapes(**expected: tuple[Tensor | None, tuple[int, ...]]) -> None:
+    """The last check before a kernel, which would read out of bounds. Each value is a tensor and its right shape."""
+    for name, (tensor, shape) in expected.items():
+        if tensor is not None and tensor.shape != shape:
+            raise ValueError(f"{name} must be {tuple(shape)}, but its shape is {tuple(tensor.shape)}")
 
 
 def constant(values: Sequence[float], like: Tensor) -> Tensor:

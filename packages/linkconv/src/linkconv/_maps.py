@@ -90,6 +90,12 @@ def group_cells(backend: ModuleType, coords: Tensor, box: Tensor, size: int) -> 
     return cells, keys, _box(layout), order, starts
 
 
+@op("(Tensor order, Tensor starts, SymInt points) -> Tensor", lambda order, starts, points: order.new_empty(points))
+def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) -> Tensor:
+    """The group of each point, or -1."""
+    return backend.point_rows(order, starts, points)
+
+
 @op(
     "(Tensor coords, Tensor box, SymInt[] window, bool transposed, SymInt[]? shape) -> (Tensor, Tensor, Tensor)",
     _fake_cells,

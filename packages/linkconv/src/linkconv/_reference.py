@@ -3,9 +3,11 @@
 import itertools
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from linkconv._devices import accumulator_dtype, constant, precise_dtype
+from linkconv._dispatch import is_transformed
 from linkconv._grid import Blocks
 from linkconv._keys import FURTHEST, NOT_FINITE, KeyLayout
 from linkconv._phases import Phases
@@ -40,15 +42,14 @@ def take_rows(rows: Tensor, index: Tensor) -> Tensor:
 
 
 def merge_rows(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
-    """The "mean" or "max" of each group's rows. Of equal maxima, the first takes the gradient."""
-    if reduce == "mean":
-        return _sum_groups(rows, order, starts) / starts.diff()[:, None]
-    values, groups = rows.detach()[order], _groups(order, starts)[:, None].expand(-1, rows.shape[1])
-    shape = starts.shape[0] - 1, rows.shape[1]
-    maxima = values.new_zeros(shape).scatter_reduce(0, groups, values, "amax", include_self=False)
-    candidates = torch.where((values == maxima.gather(0, groups)) | values.isnan(), order[:, None], rows.shape[0])
-    winners = candidates.new_zeros(shape).scatter_reduce(0, groups, candidates, "amin", include_self=False)
-    return rows.gather(0, winners)
+    if reduce == "max":
+        return F.embedding_bag(order, rows, starts[:-1], mode="max")
+    sums = _sum_groups(rows.to(precise_dtype(rows.device)), order, starts)  # float32 drifts over many equal points
+    return (sums / starts.diff()[:, None]).to(rows.dtype)
+
+
+def argmax_rows(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    return torch._embedding_bag(rows.contiguous(), order, starts[:-1], mode=2)[3]  # mode 2 is "max"
 
 
 def _groups(order: Tensor, starts: Tensor) -> Tensor:
@@ -57,7 +58,9 @@ def _groups(order: Tensor, starts: Tensor) -> Tensor:
 
 
 def _sum_groups(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
-    """Unlike `index_add`, this sums in a fixed order on a GPU. Unlike `embedding_bag`, it has every derivative."""
+    """Each group's sum, in a fixed order on every device."""
+    if not (rows.requires_grad or is_transformed()):  # this is faster, but has only a first derivative
+        return F.embedding_bag(order, rows.contiguous(), starts[:-1], mode="sum")
     sums, groups, values = rows.new_zeros(starts.shape[0] - 1, rows.shape[1]), _groups(order, starts), rows[order]
     return sums.index_put((groups,), values, accumulate=True) if rows.is_cuda else sums.index_add(0, groups, values)
 
@@ -157,6 +160,34 @@ def convolve(features: Tensor, weight: Tensor, table: Tensor, mirrored: bool) ->
 def correlate(features: Tensor, grad: Tensor, table: Tensor) -> Tensor:
     products = [features.index_select(0, inputs).T @ grad.index_select(0, outputs) for inputs, outputs in _pairs(table)]
     return torch.stack(products).to(features.dtype)
+
+
+# Batch norm
+
+
+def moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance."""
+    return rows.mean(0), rows.var(0, correction=0)
+
+
+def normalise(
+    rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, mean: Tensor, variance: Tensor, eps: float,
+    relu: bool,
+) -> Tensor:  # fmt: skip
+    out = (rows - mean) * (variance + eps).rsqrt() * weight + bias
+    out = out if residual is None else out + residual
+    return out.relu() if relu else out
+
+
+def normalise_backward(
+    grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, statistics: Tensor, training: bool, residual: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    mean, inverse_deviation = statistics
+    passed = grad.clone() if out is None else grad.masked_fill(out <= 0, 0)
+    standard = (rows - mean) * inverse_deviation
+    grad_weight, grad_bias = (passed * standard).sum(0), passed.sum(0)
+    corrected = passed - (standard * grad_weight + grad_bias) / len(rows) if training else passed
+    return corrected * inverse_deviation * weight, grad_weight, grad_bias, passed if residual else passed[:0]
 
 
 # LinK, in the terms of `_phases`

@@ -12,6 +12,7 @@ Triple = tuple[int, int, int]
 Size = int | Sequence[int]
 
 MAX_SPAN = 512  # the most cells that a window may span along an axis; keys leave this gap between rows of cells
+MAX_STEP = 2**14  # the largest stride, padding or dilation; times any cell, it still fits 64 bits
 
 
 def per_axis(value: Any) -> tuple:
@@ -48,6 +49,8 @@ class Window(NamedTuple):
         )
         if max(window.span) > MAX_SPAN:
             raise ValueError(f"the kernel spans {window.span} cells; the limit is {MAX_SPAN} along each axis")
+        if max(window.flat) > MAX_STEP:
+            raise ValueError(f"stride, padding and dilation may be at most {MAX_STEP}, but got {window}")
         return window
 
     @staticmethod

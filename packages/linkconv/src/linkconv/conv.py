@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from linkconv import _reference
-from linkconv._devices import check_same_device
+from linkconv._devices import check_same_device, check_shapes
 from linkconv._dispatch import differentiable, is_transformed, op
 from linkconv._grid import Map
 from linkconv._rows import take_rows
@@ -15,14 +15,28 @@ from linkconv._window import Size, Window, triple
 from linkconv.tensor import SparseTensor
 
 
+class NothingToInvertError(ValueError):
+    """An inverse convolution was given a tensor that no strided convolution made."""
+
+
 def submanifold_conv3d(
     x: SparseTensor, weight: Tensor, bias: Tensor | None = None, *, dilation: Size = 1
 ) -> SparseTensor:
-    """Dense `conv3d(padding="same")`, evaluated on the input's own cells and in their order.
+    """Submanifold sparse convolution: dense `conv3d(padding="same")`, evaluated only on the input's voxels.
 
-    >>> x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
-    >>> submanifold_conv3d(x, torch.ones(3, 3, 3, 1, 1)).features.tolist()
-    [[2.0], [2.0]]
+    Args:
+        x: the input, with features (N, C_in).
+        weight: (kx, ky, kz, C_in, C_out).
+        bias: (C_out,), or None.
+        dilation: the spacing of the kernel's taps in cells; one number, or one each for x, y and z.
+
+    Returns:
+        Features (N, C_out) on the voxels of `x`, in their order.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> submanifold_conv3d(x, torch.ones(3, 3, 3, 1, 1)).features.tolist()
+        [[2.0], [2.0]]
     """
     window = Window.centred(_kernel_size(x, weight, bias), dilation)
     plain_product = window.taps == 1 and not weight.is_cpu  # on the CPU, the sparse kernel beats torch's matmul
@@ -40,9 +54,25 @@ def sparse_conv3d(
     padding: Size = 0,
     dilation: Size = 1,
 ) -> SparseTensor:
-    """Dense `conv3d`, evaluated on every cell whose window holds an input. The output's rows are sorted.
+    """Regular (strided) sparse convolution: dense `conv3d`, evaluated on every cell whose window holds an input voxel.
 
-    If `x` has a `shape`, the output has the one that `conv3d` would give, and no cells outside it.
+    Args:
+        x: the input, with features (N, C_in).
+        weight: (kx, ky, kz, C_in, C_out).
+        bias: (C_out,), or None.
+        stride: in cells; one number, or one each for x, y and z.
+        padding: in cells, likewise.
+        dilation: the spacing of the kernel's taps in cells, likewise.
+
+    Returns:
+        Features (M, C_out) on the new voxels, sorted by batch, x, y, z. If `x` has a `shape`, the output has the shape
+        that `conv3d` would give, and no voxels outside it.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> y = sparse_conv3d(x, torch.ones(2, 2, 2, 1, 1), stride=2)
+        >>> y.coords.tolist(), y.features.tolist()
+        ([[0, 0, 0, 0]], [[2.0]])
     """
     window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
     grid, neighbours = x._grid.derive(window, False)
@@ -62,19 +92,55 @@ def sparse_conv_transpose3d(
     dilation: Size = 1,
     onto: SparseTensor | None = None,
 ) -> SparseTensor:
-    """Dense `conv_transpose3d`, evaluated on the cells of `onto`, or else on every cell that an input reaches."""
+    """Transposed sparse convolution: dense `conv_transpose3d`, evaluated on chosen voxels or on all that it reaches.
+
+    Args:
+        x: the input, with features (N, C_in).
+        weight: (kx, ky, kz, C_in, C_out).
+        bias: (C_out,), or None.
+        stride: in cells; one number, or one each for x, y and z.
+        padding: in cells, likewise.
+        dilation: the spacing of the kernel's taps in cells, likewise.
+        output_padding: cells added to the far end of the output's `shape`, likewise.
+        onto: a tensor whose voxels the output takes, such as a U-Net's skip connection. Its features are not read.
+
+    Returns:
+        Features (M, C_out) on the voxels of `onto`. Without it, on every cell that an input reaches, sorted.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> sparse_conv_transpose3d(x, torch.ones(2, 2, 2, 1, 1), stride=2).features.shape
+        torch.Size([16, 1])
+    """
     window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
     if onto is not None:
-        check_same_device(x=x.coords, onto=onto.coords)
+        check_same_device(x=x.features, onto=onto.features)
         return onto.with_features(_convolve(x.features, weight, bias, onto._grid.map_from_coarse(x._grid, window)))
     grid, neighbours = x._grid.derive(window, True, triple(output_padding, "output_padding", least=0))
     return SparseTensor._on_grid(_convolve(x.features, weight, bias, neighbours), grid)
 
 
 def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None = None) -> SparseTensor:
-    """The transposed convolution back onto the cells that the last `sparse_conv3d` not yet undone started from."""
+    """Inverse sparse convolution: the transposed convolution back onto the voxels before the last `sparse_conv3d`.
+
+    It takes that convolution's stride, padding and dilation, and must have its kernel size. Each call undoes one more.
+
+    Args:
+        x: the input, with features (N, C_in).
+        weight: (kx, ky, kz, C_in, C_out).
+        bias: (C_out,), or None.
+
+    Returns:
+        Features (M, C_out) on the voxels that the `sparse_conv3d` started from, in their order.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 1), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> weight = torch.ones(2, 2, 2, 1, 1)
+        >>> sparse_inverse_conv3d(sparse_conv3d(x, weight, stride=2), weight).features.tolist()
+        [[2.0], [2.0]]
+    """
     if not x._ancestry:
-        raise ValueError("an inverse convolution undoes a sparse_conv3d, but this tensor has been through none")
+        raise NothingToInvertError("an inverse convolution undoes a sparse_conv3d, but x has been through none")
     grid, window = x._ancestry[-1]
     kernel = _kernel_size(x, weight, bias)
     if kernel != window.kernel:
@@ -84,9 +150,24 @@ def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None =
 
 
 def upsample(x: SparseTensor, onto: SparseTensor, *, stride: Size = 2) -> SparseTensor:
-    """Give each cell `u` of `onto` the features of the cell `floor(u / stride)` of `x`, or zeros if that is empty."""
-    check_same_device(x=x.coords, onto=onto.coords)
-    parents = onto._grid.map_from_coarse(x._grid, Window.checked(stride, stride, 0, 1)).table.amax(0)
+    """Nearest-neighbour upsampling: each fine voxel `u` takes the features of the coarse voxel `floor(u / stride)`.
+
+    Args:
+        x: the coarse tensor, with features (N, C).
+        onto: a tensor on the M fine voxels. Its features are not read.
+        stride: fine cells for each coarse one; one number, or one each for x, y and z.
+
+    Returns:
+        Features (M, C) on the voxels of `onto`, with zeros where the coarse cell is empty.
+
+    Example:
+        >>> coarse = SparseTensor(torch.tensor([[7.0]]), torch.tensor([[0, 0, 0, 0]]))
+        >>> fine = SparseTensor(torch.zeros(2, 1), torch.tensor([[0, 0, 0, 1], [0, 0, 0, 2]]))
+        >>> upsample(coarse, fine).features.tolist()
+        [[7.0], [0.0]]
+    """
+    check_same_device(x=x.features, onto=onto.features)
+    parents = onto._grid.parent_rows(x._grid, Window.checked(stride, stride, 0, 1))
     return onto.with_features(take_rows(x.features, parents))
 
 
@@ -110,7 +191,7 @@ def _kernel_size(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> tuple[
 
 
 def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Map | None) -> Tensor:
-    """Settle the type as autocast would, then run. Without a map, each row reads only itself."""
+    """Cast as autocast would, then convolve. Without a neighbour map, the kernel is 1×1×1."""
     dtype = torch.promote_types(features.dtype, weight.dtype)
     if not dtype.is_floating_point:
         raise TypeError(f"weight must hold floats, but its type is {weight.dtype}")
@@ -134,6 +215,7 @@ def convolve(
     backend: ModuleType, features: Tensor, weight: Tensor, table: Tensor, reverse: Tensor | None, mirrored: bool
 ) -> Tensor:
     """out[o] = Σ_tap features[table[tap, o]] @ weight[tap]; if `mirrored`, the weight's taps count backwards."""
+    check_shapes(features=(features, (_input_rows(table, reverse), weight.shape[1])))
     if features.numel() == 0 or table.numel() == 0 or weight.numel() == 0:
         return features.new_zeros(table.shape[1], weight.shape[2])
     return backend.convolve(features, weight, table, mirrored)
@@ -145,9 +227,14 @@ def convolve(
 )
 def correlate(backend: ModuleType, features: Tensor, grad: Tensor, table: Tensor, reverse: Tensor | None) -> Tensor:
     """The weight's gradient: out[tap] = Σ_o outer(features[table[tap, o]], grad[o])."""
+    check_shapes(features=(features, (_input_rows(table, reverse), features.shape[1])))
     if features.numel() == 0 or grad.numel() == 0:
         return features.new_zeros(table.shape[0], features.shape[1], grad.shape[1])
     return backend.correlate(features, grad, table)
+
+
+def _input_rows(table: Tensor, reverse: Tensor | None) -> int:
+    return (table if reverse is None else reverse).shape[1]
 
 
 def _plain_convolve(features: Tensor, weight: Tensor, table: Tensor, reverse: Tensor | None, mirrored: bool) -> Tensor:

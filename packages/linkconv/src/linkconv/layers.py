@@ -1,10 +1,9 @@
 """Convolutions, norms and activations as modules. Each maps a `SparseTensor` to one, so they fit `nn.Sequential`."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from linkconv._devices import backend_name
+from linkconv._norms import RowLayerNorm, batch_norm
 from linkconv._window import Size, Window
 from linkconv.conv import linear, sparse_conv3d, sparse_conv_transpose3d, sparse_inverse_conv3d, submanifold_conv3d
 from linkconv.tensor import SparseTensor, check_same_cells
@@ -27,7 +26,20 @@ class _Convolution(nn.Module):
 
 
 class SubmanifoldConv3d(_Convolution):
-    """`submanifold_conv3d`: the output has the input's cells."""
+    """Submanifold sparse convolution layer: the output has the input's voxels. See `submanifold_conv3d`.
+
+    Args:
+        in_channels: C_in.
+        out_channels: C_out.
+        kernel_size: in cells; one number, or one each for x, y and z.
+        dilation: the spacing of the kernel's taps in cells, likewise.
+        bias: whether to learn a bias.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> SubmanifoldConv3d(4, 8)(x).features.shape
+        torch.Size([2, 8])
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size = 3, *, dilation: Size = 1, bias: bool = False
@@ -35,11 +47,27 @@ class SubmanifoldConv3d(_Convolution):
         super().__init__(in_channels, out_channels, Window.centred(kernel_size, dilation), bias, in_channels)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Map features (N, C_in) to features (N, C_out) on the same voxels."""
         return submanifold_conv3d(x, self.weight, self.bias, dilation=self.dilation)
 
 
 class SparseConv3d(_Convolution):
-    """`sparse_conv3d`: the output has every cell whose window holds an input."""
+    """Regular (strided) sparse convolution layer: the output has every cell that an input reaches. See `sparse_conv3d`.
+
+    Args:
+        in_channels: C_in.
+        out_channels: C_out.
+        kernel_size: in cells; one number, or one each for x, y and z.
+        stride: in cells, likewise.
+        padding: in cells, likewise.
+        dilation: the spacing of the kernel's taps in cells, likewise.
+        bias: whether to learn a bias.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> SparseConv3d(4, 8, 2, stride=2)(x).features.shape
+        torch.Size([1, 8])
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size, *,
@@ -49,13 +77,30 @@ class SparseConv3d(_Convolution):
         super().__init__(in_channels, out_channels, window, bias, in_channels)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Map features (N, C_in) to features (M, C_out) on new voxels, sorted by batch, x, y, z."""
         return sparse_conv3d(
             x, self.weight, self.bias, stride=self.stride, padding=self.padding, dilation=self.dilation
         )
 
 
 class SparseConvTranspose3d(_Convolution):
-    """`sparse_conv_transpose3d`: `layer(x, onto)` gives the cells of `onto`, and `layer(x)` every cell reached."""
+    """Transposed sparse convolution layer. See `sparse_conv_transpose3d`.
+
+    Args:
+        in_channels: C_in.
+        out_channels: C_out.
+        kernel_size: in cells; one number, or one each for x, y and z.
+        stride: in cells, likewise.
+        padding: in cells, likewise.
+        dilation: the spacing of the kernel's taps in cells, likewise.
+        output_padding: cells added to the far end of the output's `shape`, likewise.
+        bias: whether to learn a bias.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> SparseConvTranspose3d(4, 8, 2, stride=2)(x).features.shape
+        torch.Size([16, 8])
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Size, *,
@@ -66,6 +111,7 @@ class SparseConvTranspose3d(_Convolution):
         self.output_padding = output_padding
 
     def forward(self, x: SparseTensor, onto: SparseTensor | None = None) -> SparseTensor:
+        """Map features (N, C_in) to features (M, C_out) on the voxels of `onto`, or else on every cell reached."""
         return sparse_conv_transpose3d(
             x, self.weight, self.bias, stride=self.stride, padding=self.padding,
             output_padding=self.output_padding, dilation=self.dilation, onto=onto,
@@ -73,12 +119,25 @@ class SparseConvTranspose3d(_Convolution):
 
 
 class SparseInverseConv3d(_Convolution):
-    """`sparse_inverse_conv3d`: returns to the cells before the last `SparseConv3d`, whose geometry it takes."""
+    """Inverse sparse convolution layer: returns to the voxels before the last `SparseConv3d`.
+
+    Args:
+        in_channels: C_in.
+        out_channels: C_out.
+        kernel_size: that of the `SparseConv3d`, whose stride, padding and dilation it takes too.
+        bias: whether to learn a bias.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> SparseInverseConv3d(8, 3, 2)(SparseConv3d(4, 8, 2, stride=2)(x)).features.shape
+        torch.Size([2, 3])
+    """
 
     def __init__(self, in_channels: int, out_channels: int, kernel_size: Size, *, bias: bool = False) -> None:
         super().__init__(in_channels, out_channels, Window.checked(kernel_size, 1, 0, 1), bias, out_channels)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Map features (N, C_in) to features (M, C_out) on the voxels before the last `SparseConv3d` not yet undone."""
         return sparse_inverse_conv3d(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
@@ -86,10 +145,21 @@ class SparseInverseConv3d(_Convolution):
 
 
 class BatchNorm(nn.Module):
-    """Batch norm over the voxels, then an optional sum with `residual`, then ReLU if `relu`; one pass on the CPU.
+    """Batch normalisation over the voxels, with an optional residual sum and ReLU, fused into one pass on the CPU.
 
     A batch of fewer than two voxels is normalised with the running statistics. The parameters live in `.norm`, an
     `nn.BatchNorm1d`, so `nn.SyncBatchNorm.convert_sync_batchnorm` works.
+
+    Args:
+        channels: C.
+        eps: added to the variance.
+        momentum: the weight of each batch in the running statistics. None gives a cumulative average.
+        relu: whether to end with ReLU.
+
+    Example:
+        >>> x = SparseTensor(torch.tensor([[1.0], [5.0]]), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> BatchNorm(1, relu=True)(x).features.round().tolist()
+        [[0.0], [1.0]]
     """
 
     def __init__(self, channels: int, *, eps: float = 1e-5, momentum: float | None = 0.1, relu: bool = False) -> None:
@@ -98,64 +168,117 @@ class BatchNorm(nn.Module):
         self.relu = relu
 
     def forward(self, x: SparseTensor, residual: SparseTensor | None = None) -> SparseTensor:
+        """Normalise features (N, C), add `residual` (N, C) on the same voxels if it is given, then apply any ReLU."""
         norm, rows, extra = self.norm, x.features, None if residual is None else residual.features
         if rows.shape[1] != norm.num_features or (extra is not None and extra.shape[1] != norm.num_features):
             raise ValueError(f"expected {norm.num_features} channels, but got {x} and the residual {residual}")
         if residual is not None:
             check_same_cells(x, residual)
-        if type(norm) is nn.BatchNorm1d and norm.training and rows.shape[0] < 2:
-            out = F.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
-        elif type(norm) is nn.BatchNorm1d and norm.track_running_stats and can_fuse(rows, extra, norm.weight):
-            from linkconv._cpu.norm import batch_norm
-
-            return x.with_features(batch_norm(rows, norm, extra, self.relu))
-        else:
-            out = norm(rows)
-        out = out if extra is None else out + extra
-        return x.with_features(out.relu() if self.relu else out)
+        return x.with_features(batch_norm(rows, norm, extra, self.relu))
 
     def extra_repr(self) -> str:
         return f"relu={self.relu}"
 
 
-def can_fuse(rows: Tensor, *others: Tensor | None) -> bool:
-    """Whether the CPU's fused norms take these tensors. Under `torch.compile`, fusing is the compiler's job."""
-    if torch.compiler.is_compiling() or backend_name(rows.device) != "cpu" or rows.shape[1] % 16:
-        return False
-    return all(item is None or (item.dtype == torch.float32 and item.is_cpu) for item in (rows, *others))
-
-
 class Pointwise(nn.Sequential):
-    """Applies modules that map rows (N, C) to rows, such as `nn.Linear` or `nn.Dropout`, to a tensor's features."""
+    """Apply ordinary modules, such as `nn.Linear` or `nn.Dropout`, to each voxel's features.
+
+    Args:
+        *modules: run in turn, as by `nn.Sequential`. Each maps rows (N, C) to rows (N, C').
+
+    Example:
+        >>> x = SparseTensor(torch.ones(2, 4), torch.tensor([[0, 0, 0, 0], [0, 0, 0, 1]]))
+        >>> Pointwise(nn.Linear(4, 3), nn.Tanh())(x).features.shape
+        torch.Size([2, 3])
+    """
 
     def forward(self, x: SparseTensor) -> SparseTensor:
+        """Map features (N, C) to features (N, C') on the same voxels."""
         return x.with_features(super().forward(x.features))
 
 
 class RowLinear(nn.Linear):
-    """`nn.Linear`, with the same weights, for plain rows (N, C). On the CPU it runs on the convolution's kernel."""
+    """A linear layer for plain tensors, with the weights of `nn.Linear` and a faster CPU kernel for many rows.
+
+    Args:
+        in_features: C_in.
+        out_features: C_out.
+        bias: whether to learn a bias.
+
+    Example:
+        >>> RowLinear(4, 3)(torch.ones(2, 4)).shape
+        torch.Size([2, 3])
+    """
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Map rows (N, C_in) to rows (N, C_out)."""
         return linear(rows, self.weight, self.bias)
 
 
-class LayerNorm(nn.LayerNorm):
-    """`nn.LayerNorm` over each voxel's channels."""
+class LayerNorm(RowLayerNorm):
+    """Layer normalisation over each voxel's channels.
+
+    Args:
+        normalized_shape: the number of channels. The other options are those of `nn.LayerNorm`.
+
+    Example:
+        >>> x = SparseTensor(torch.tensor([[-2.0, 2.0]]), torch.tensor([[0, 0, 0, 0]]))
+        >>> LayerNorm(2)(x).features.detach()
+        tensor([[-1.0000,  1.0000]])
+    """
 
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Map features (N, C) to features (N, C) on the same voxels."""
         return x.with_features(super().forward(x.features))
 
 
 class ReLU(nn.ReLU):
+    """ReLU on a sparse tensor's features.
+
+    Args:
+        inplace: whether to overwrite the input's features.
+
+    Example:
+        >>> x = SparseTensor(torch.tensor([[-2.0, 2.0]]), torch.tensor([[0, 0, 0, 0]]))
+        >>> ReLU()(x).features
+        tensor([[0., 2.]])
+    """
+
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Map features (N, C) to features (N, C) on the same voxels."""
         return x.with_features(super().forward(x.features))
 
 
 class LeakyReLU(nn.LeakyReLU):
+    """Leaky ReLU on a sparse tensor's features.
+
+    Args:
+        negative_slope: the slope below zero.
+        inplace: whether to overwrite the input's features.
+
+    Example:
+        >>> x = SparseTensor(torch.tensor([[-2.0, 2.0]]), torch.tensor([[0, 0, 0, 0]]))
+        >>> LeakyReLU(0.5)(x).features
+        tensor([[-1.,  2.]])
+    """
+
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Map features (N, C) to features (N, C) on the same voxels."""
         return x.with_features(super().forward(x.features))
 
 
 class GELU(nn.GELU):
+    """GELU on a sparse tensor's features.
+
+    Args:
+        approximate: "none" or "tanh", as in `nn.GELU`.
+
+    Example:
+        >>> x = SparseTensor(torch.tensor([[-2.0, 2.0]]), torch.tensor([[0, 0, 0, 0]]))
+        >>> GELU()(x).features
+        tensor([[-0.0455,  1.9545]])
+    """
+
     def forward(self, x: SparseTensor) -> SparseTensor:  # type: ignore[override]
+        """Map features (N, C) to features (N, C) on the same voxels."""
         return x.with_features(super().forward(x.features))

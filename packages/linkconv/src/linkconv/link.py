@@ -3,12 +3,11 @@
 from types import ModuleType
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from linkconv import _reference
-from linkconv._devices import accumulator_dtype, check_same_device
-from linkconv._dispatch import differentiable, op, plain_gradients
+from linkconv._devices import accumulator_dtype, check_same_device, check_shapes
+from linkconv._dispatch import backward_is_differentiated, differentiable, op, plain_gradients
 from linkconv._grid import Blocks, Map
 from linkconv._phases import phase_tables
 from linkconv._window import Window
@@ -21,18 +20,25 @@ MAX_BLOCK_SIZE, MAX_BLOCK_RANGE = 4096, 15
 def link_conv(
     x: SparseTensor, frequencies: Tensor, *, block_size: int = 7, block_range: int = 3, kernel: Kernel = "cos"
 ) -> SparseTensor:
-    """Each voxel's mean of `f_j * kernel(θ_j − θ_i)` over the voxels j in the blocks around its own.
+    """The LinK operator: a large-kernel convolution whose cost does not grow with the kernel's size.
+
+    Each voxel i gets the mean of `f_j * kernel(θ_j − θ_i)` over the voxels j in the blocks around its own.
 
     Args:
         x: features f (N, C) on cells u.
-        frequencies: (C / groups, 3). θ = frequencies · u, and channel c takes row `c % (C / groups)`.
+        frequencies: (C / groups, 3), in radians per cell. θ = frequencies · u; channel c takes row `c % (C / groups)`.
         block_size: the edge of a block, in cells. Blocks start at cell 0.
         block_range: the edge of the window, in blocks. An even one reaches further towards larger coordinates.
         kernel: "cos", "sin", or "cos_x", which adds `mean(f_j θ_j) − f_i θ_i` to cos and so depends on the origin.
 
-    >>> x = SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 0, 0, 0], [0, 9, 0, 0]]))
-    >>> link_conv(x, torch.zeros(1, 3)).features.tolist()
-    [[2.0], [2.0]]
+    Returns:
+        Features (N, C) on the voxels of `x`, in their order.
+
+    Example:
+        >>> import torch
+        >>> x = SparseTensor(torch.tensor([[1.0], [3.0]]), torch.tensor([[0, 0, 0, 0], [0, 9, 0, 0]]))
+        >>> link_conv(x, torch.zeros(1, 3)).features.tolist()
+        [[2.0], [2.0]]
     """
     check_link_options(block_size, block_range, kernel)
     channels = x.features.shape[1]
@@ -42,7 +48,9 @@ def link_conv(
     features = x.features if x.features.is_floating_point() else x.features.float()
     order, starts, cells, (table, reverse) = x._grid.blocks(block_size, Window.centred(block_range))
     tiled = frequencies.repeat(channels // frequencies.shape[0], 1)
-    out, _, _ = link(features, tiled, x.coords, order, starts, cells, table, reverse, block_size, block_range, kernel)
+    out, _, _ = link(
+        features, tiled, x._grid.coords, order, starts, cells, table, reverse, block_size, block_range, kernel
+    )
     return x.with_features(out)
 
 
@@ -69,6 +77,7 @@ def _blank_results(features: Tensor, frequencies: Tensor, *rest: Any) -> tuple[T
 
 def _backend_inputs(features: Tensor, frequencies: Tensor, *rest: Any) -> tuple:
     coords, order, starts, cells, table, reverse, size, reach, kernel = rest
+    check_shapes(features=(features, (coords.shape[0], frequencies.shape[0])))
     phases = phase_tables(frequencies, size, reach, kernel, accumulator_dtype(features.dtype))
     return features, coords, Blocks(order, starts, cells, Map(table, reverse)), phases
 
@@ -89,6 +98,7 @@ def link(backend: ModuleType, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
 def link_backward(backend: ModuleType, grad: Tensor, sums: Tensor, shares: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
     """The gradients of the features and of the frequencies."""
     features, frequencies = inputs[:2]
+    check_shapes(features=(features, grad.shape), frequencies=(frequencies, (sums.shape[2], 3)))
     if features.numel() == 0:
         return features.new_zeros(features.shape), frequencies.new_zeros(frequencies.shape)
     grad_features, grad_frequencies = backend.link_backward(grad, sums, shares, *_backend_inputs(*inputs))
@@ -110,7 +120,7 @@ def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, .
     if grad is None:
         return ()
     saved = ctx.saved_tensors
-    if torch.is_grad_enabled():  # a second derivative may follow
+    if backward_is_differentiated():
         return plain_gradients(lambda *inputs: _plain_link(*inputs, *saved[4:], *ctx.options)[0], saved[2:4], grad)
     return link_backward(grad, *saved, *ctx.options)
 

@@ -13,7 +13,7 @@ from linkconv._devices import accumulator_dtype, check_same_device, constant
 from linkconv._dispatch import differentiable, op
 from linkconv._grid import Grid
 from linkconv._keys import NOT_FINITE
-from linkconv._maps import group_cells, measure_cells
+from linkconv._maps import group_cells, measure_cells, point_rows
 from linkconv._rows import take_rows
 from linkconv._window import Triple, per_axis, triple
 from linkconv.tensor import SparseTensor, as_indices
@@ -30,11 +30,11 @@ def voxelize(
     bounds: Sequence[float] | Sequence[Sequence[float]] | None = None,
     reduce: Reduction = "mean",
 ) -> tuple[SparseTensor, Tensor]:
-    """Merge the points of each cell `floor(xyz / voxel_size)`, worked out in float64.
+    """Voxelise a point cloud: merge the points of each cell `floor(xyz / voxel_size)`, worked out in float64.
 
     Args:
         points: (N, 3 + F). All columns, x, y and z included, become features.
-        voxel_size: one edge length, or one for each axis.
+        voxel_size: one edge length, or one for each axis, in the points' unit (metres).
         batch: (N,) the cloud of each point.
         batch_size: the number of clouds, if the last ones may have no points.
         bounds: (x0, y0, z0, x1, y1, z1), or those two corners. Points outside [low, high) are dropped, cells count
@@ -42,11 +42,13 @@ def voxelize(
         reduce: a voxel's features are its points' "mean", their channel-wise "max", or those of the "first".
 
     Returns:
-        The voxels, sorted by batch, x, y, z, and `inverse` (N,): each point's row, or -1 if it was dropped.
+        The voxels, with features (M, 3 + F) and sorted by batch, x, y, z.
+        Then `inverse` (N,): each point's voxel, or -1 if the point was dropped.
 
-    >>> x, inverse = voxelize(torch.tensor([[0.1, 0, 0], [0.9, 0, 0], [0.2, 0, 0]]), 0.5)
-    >>> inverse.tolist()
-    [0, 1, 0]
+    Example:
+        >>> x, inverse = voxelize(torch.tensor([[0.1, 0, 0], [0.9, 0, 0], [0.2, 0, 0]]), 0.5)
+        >>> inverse.tolist()
+        [0, 1, 0]
     """
     if points.ndim != 2 or points.shape[1] < 3:
         raise ValueError(f"points must be (N, 3 + F), but its shape is {tuple(points.shape)}")
@@ -67,7 +69,25 @@ def voxelize_cells(
     shape: Sequence[int] | None = None,
     reduce: Reduction = "mean",
 ) -> tuple[SparseTensor, Tensor]:
-    """`voxelize` for integer `cells` (N, 3) from a rule of your own. Rows outside `shape` are dropped."""
+    """Voxelise points whose integer cells are already known, as on a cylindrical grid.
+
+    Args:
+        cells: (N, 3), the cell of each point.
+        features: (N, C).
+        batch: (N,) the cloud of each point.
+        batch_size: the number of clouds, if the last ones may have no points.
+        shape: the grid's cells along each axis. Points outside it are dropped.
+        reduce: a voxel's features are its points' "mean", their channel-wise "max", or those of the "first".
+
+    Returns:
+        The voxels, with features (M, C) and sorted by batch, x, y, z.
+        Then `inverse` (N,): each point's voxel, or -1 if the point was dropped.
+
+    Example:
+        >>> x, _ = voxelize_cells(torch.tensor([[1, 2, 3], [1, 2, 3]]), torch.tensor([[1.0], [5.0]]), reduce="max")
+        >>> x.features.tolist()
+        [[5.0]]
+    """
     if reduce not in ("mean", "first", "max"):
         raise ValueError(f'reduce must be "mean", "first" or "max", but got {reduce!r}')
     if features.ndim != 2 or cells.shape != (features.shape[0], 3):
@@ -80,6 +100,7 @@ def voxelize_cells(
     cells = as_indices(cells, "cells")
     clouds = torch.zeros_like(cells[:, 0]) if batch is None else as_indices(batch, "batch")
     coords = torch.cat([clouds[:, None], cells], dim=1)
+    batch_size_or_indices = batch_size or (1 if batch is None else coords[:, 0])  # our copy, dropped rows included
 
     size = None if shape is None else triple(shape, "shape")
     kept = None
@@ -90,7 +111,7 @@ def voxelize_cells(
     coords, keys, box, order, starts = group_cells(coords, measure_cells(coords, None, batch_size), 1)
     order = order if kept is None else kept[order]
 
-    grid = Grid.of_sorted(coords, keys, box, size, batch_size or (1 if batch is None else clouds))
+    grid = Grid.of_sorted(coords, keys, box, size, batch_size_or_indices)
     merged = _merge(features, order, starts, reduce)
     return SparseTensor._on_grid(merged, grid), point_rows(order, starts, cells.shape[0])
 
@@ -122,12 +143,6 @@ def point_cells(
     return backend.point_cells(points, size, corners, shape)
 
 
-@op("(Tensor order, Tensor starts, SymInt points) -> Tensor", lambda order, starts, points: order.new_empty(points))
-def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) -> Tensor:
-    """The group of each point, or -1."""
-    return backend.point_rows(order, starts, points)
-
-
 @op(
     "(Tensor rows, Tensor order, Tensor starts, str reduce) -> Tensor",
     lambda rows, order, starts, _: rows.new_empty(starts.shape[0] - 1, rows.shape[1]),
@@ -137,4 +152,19 @@ def merge_rows(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor,
     return backend.merge_rows(rows, order, starts, reduce)
 
 
-differentiable(merge_rows, plain=_reference.merge_rows)
+@op(
+    "(Tensor rows, Tensor order, Tensor starts) -> Tensor",
+    lambda rows, order, starts: order.new_empty(starts.shape[0] - 1, rows.shape[1]),
+)
+def argmax_rows(_: ModuleType, rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    """For each group and channel, the first row that holds the maximum."""
+    return _reference.argmax_rows(rows, order, starts)
+
+
+def _plain_merge(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
+    if reduce == "max":
+        return rows.gather(0, argmax_rows(rows.detach(), order, starts))
+    return _reference.merge_rows(rows, order, starts, reduce)
+
+
+differentiable(merge_rows, plain=_plain_merge)

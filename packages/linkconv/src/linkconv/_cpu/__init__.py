@@ -11,6 +11,7 @@ from linkconv._cpu.maps import (
     sort_keys,
     sort_real_keys,
 )
+from linkconv._cpu.norm import moments, normalise, normalise_backward
 from linkconv._cpu.voxels import cell_range, merge_rows, point_cells, point_rows, take_rows
 
 __all__ = [
@@ -22,7 +23,10 @@ __all__ = [
     "link",
     "link_backward",
     "merge_rows",
+    "moments",
     "neighbour_table",
+    "normalise",
+    "normalise_backward",
     "point_cells",
     "point_rows",
     "reached_keys",

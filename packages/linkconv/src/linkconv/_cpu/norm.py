@@ -1,10 +1,10 @@
 """Batch norm, a residual sum and ReLU in one pass over the rows, where torch makes three."""
 
-from typing import Any, cast
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from linkconv._cpu.memory import empty
 from linkconv._cpu.simd import flush, where_positive
@@ -12,69 +12,46 @@ from linkconv._launch import share, thread_count, threaded
 from linkconv._vectors import add_to, lanes, load, store
 
 FLUSH_ROWS = 256
+_ABSENT = np.empty((0, 0), np.float32)
 
 
-def batch_norm(rows: Tensor, norm: torch.nn.BatchNorm1d, residual: Tensor | None, relu: bool) -> Tensor:
-    """`relu(norm(rows) + residual)` for float32 rows that fill whole vectors. Updates the running statistics."""
-    mean, variance = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
-    if norm.training:
-        running_mean, running_variance, batches = mean, variance, cast(Tensor, norm.num_batches_tracked).add_(1)
-        mean, variance = _moments(rows.detach())
-        momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
-        running_mean.lerp_(mean, momentum)
-        running_variance.lerp_(variance * (len(rows) / (len(rows) - 1)), momentum)
-    statistics = mean, (variance + norm.eps).rsqrt_()
-    if not torch.is_grad_enabled():
-        return _normalised(rows, norm.weight, norm.bias, residual, statistics, relu)
-    return _BatchNorm.apply(rows, norm.weight, norm.bias, residual, torch.stack(statistics), norm.training, relu)
+def moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    # Measuring from a rough mean keeps the variance from cancelling when it is small beside the mean.
+    centre = rows[:: max(1, len(rows) // 64)].mean(0, keepdim=True).numpy()
+    parts = thread_count()
+    sums = np.zeros((parts, 8, 2, rows.shape[1]), np.float32)
+    _sum_powers(parts, sums, rows, centre)
+    with np.errstate(all="ignore"):
+        shift, square = sums.sum((0, 1)) / len(rows)
+        return torch.from_numpy(centre[0] + shift), torch.from_numpy(np.maximum(square - shift * shift, 0))
 
 
-def _normalised(
-    rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, statistics: Any, relu: bool
-) -> Tensor:
-    out, factors = empty(*rows.shape, dtype=rows.dtype), torch.stack([statistics[0], statistics[1] * weight, bias])
-    _normalise(thread_count(), out, rows, rows[:0] if residual is None else residual, factors, relu)
+def normalise(
+    rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, mean: Tensor, variance: Tensor, eps: float,
+    relu: bool,
+) -> Tensor:  # fmt: skip
+    out, factors = empty(*rows.shape, dtype=rows.dtype), torch.stack([mean, (variance + eps).rsqrt_() * weight, bias])
+    _normalise(thread_count(), out, rows, _ABSENT if residual is None else residual, factors, relu)
     return out
 
 
-def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
-    # Measuring from a rough mean keeps the variance from cancelling when it is small beside the mean.
-    centre = rows[:: max(1, len(rows) // 64)].mean(0, keepdim=True)
-    parts = thread_count()
+def normalise_backward(
+    grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, statistics: Tensor, training: bool, residual: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    (mean, inverse_deviation), parts, grad = statistics, thread_count(), grad.contiguous()
+    activated = _ABSENT if out is None else out
     sums = rows.new_zeros(parts, 8, 2, rows.shape[1])
-    _sum_powers(parts, sums, rows, centre)
-    shift, square = sums.sum((0, 1)) / len(rows)
-    return centre[0] + shift, (square - shift * shift).clamp_(min=0)
+    _sum_gradients(parts, sums, grad, activated, rows, statistics)
+    grad_bias, grad_weight = sums.sum((0, 1))
+    grad_weight = grad_weight * inverse_deviation
 
-
-class _BatchNorm(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, statistics: Tensor,
-        training: bool, relu: bool,
-    ) -> Tensor:  # fmt: skip
-        out = _normalised(rows, weight, bias, residual, statistics, relu)
-        ctx.save_for_backward(rows, out if relu else rows[:0], weight, statistics)
-        ctx.training, ctx.has_residual = training, residual is not None
-        return out
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        rows, out, weight, statistics = ctx.saved_tensors
-        (mean, inverse_deviation), parts, grad = statistics, thread_count(), grad.contiguous()
-        sums = rows.new_zeros(parts, 8, 2, rows.shape[1])
-        _sum_gradients(parts, sums, grad, out, rows, statistics)
-        grad_bias, grad_weight = sums.sum((0, 1))
-        grad_weight = grad_weight * inverse_deviation
-
-        through_statistics = 1 / len(rows) if ctx.training else 0.0
-        slope, offset = grad_weight * inverse_deviation * through_statistics, grad_bias * through_statistics
-        grad_rows = empty(*rows.shape, dtype=rows.dtype)
-        grad_residual = empty(len(rows) * ctx.has_residual, rows.shape[1], dtype=rows.dtype)
-        factors = torch.stack([mean, inverse_deviation * weight, slope, offset])
-        _spread_gradients(parts, grad_rows, grad_residual, grad, out, rows, factors)
-        return grad_rows, grad_weight, grad_bias, grad_residual if ctx.has_residual else None, None, None, None
+    through_statistics = 1 / len(rows) if training else 0.0
+    slope, offset = grad_weight * inverse_deviation * through_statistics, grad_bias * through_statistics
+    grad_rows = empty(*rows.shape, dtype=rows.dtype)
+    grad_residual = empty(len(rows) * residual, rows.shape[1], dtype=rows.dtype)
+    factors = torch.stack([mean, inverse_deviation * weight, slope, offset])
+    _spread_gradients(parts, grad_rows, grad_residual, grad, activated, rows, factors)
+    return grad_rows, grad_weight, grad_bias, grad_residual
 
 
 # In the kernels, an array with no rows is an absent one. Each thread's `sums` are its totals, its running sums, and

@@ -12,6 +12,7 @@ from linkconv._keys import FURTHEST, NOT_FINITE
 from linkconv._launch import serial, share, thread_count, threaded
 
 _FLOATS = torch.float32, torch.float64
+LONG_SUM = 256  # a voxel with more points sums them in float64, as float32 would drift
 
 
 def point_cells(points: Tensor, size: list[float], corners: list[float] | None, shape: list[int] | None) -> Tensor:
@@ -89,6 +90,13 @@ def _merge_rows(part: int, parts: int, out: Any, rows: Any, order: Any, starts: 
     first, last = share(len(out), part, parts)
     for group in range(first, last):
         merged, start, end = out[group], starts[group], starts[group + 1]
+        if not largest and end - start > LONG_SUM:
+            for channel in range(len(merged)):
+                total = 0.0
+                for place in range(start, end):
+                    total += rows[order[place], channel]
+                merged[channel] = total / (end - start)
+            continue
         values = rows[order[start]]
         for channel in range(len(merged)):
             merged[channel] = values[channel]
