@@ -13,6 +13,7 @@ COPIES = {
     "linkconv/src/linkconv": (*CORE, "_vectors.py"),
     "mmae3d/src/mmae3d": (*CORE, "_vectors.py"),
     "rangeview/src/rangeview": CORE,
+    "serialize-pc/src/serialize_pc": (*CORE, "_vectors.py"),
 }
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from integration.numba_cuda_tools import assert_all_kernels_compile
-from serialize_pc import ORDERS, _launch, _tensors, decode, encode, serialize
+from serialize_pc import ORDERS, _backends, _launch, decode, encode, serialize
 
 
 @pytest.mark.parametrize("depth", [1, 5, 10, 16])
@@ -69,9 +69,13 @@ def test_large_read_only_arrays_sort_stably_and_equal_the_plain_form(monkeypatch
         ours = serialize(coords, batch=batch, **options)
         np.testing.assert_array_equal(ours.order, ours.codes.argsort(axis=1, kind="stable"))
         with monkeypatch.context() as patch:
-            patch.setattr(_tensors, "backend_name", lambda tensor: "reference")
+            patch.setenv("LIDAR_BACKEND", "reference")
+            plain_arrays = serialize(coords, batch=batch, **options)
             plain = serialize(torch.tensor(coords), batch=torch.tensor(batch), **options)
-        assert all(isinstance(a, np.ndarray) and np.array_equal(a, b) for a, b in zip(ours[:3], plain[:3], strict=True))
+        for kernels, tensor, array in zip(ours[:3], plain[:3], plain_arrays[:3], strict=True):
+            assert type(kernels) is type(array) is np.ndarray
+            assert np.array_equal(kernels, tensor)
+            assert np.array_equal(kernels, array)
 
 
 def test_bad_input_is_refused(device):
@@ -80,6 +84,7 @@ def test_bad_input_is_refused(device):
         (lambda: encode(cells, depth=2), "run from 0 to 5, but depth 2 holds 0 to 3"),
         (lambda: encode(cells + 2**32, depth=8), "depth 8 holds"),
         (lambda: serialize(cells - 1), "run from -1 to 4"),
+        (lambda: serialize(cells, headroom=-1), "headroom must be 0 or more"),
         (lambda: serialize(cells << 20), "allow 0 to 21"),
         (lambda: encode(cells, depth=21, batch=batch), "2 cloud.* allow 0 to 20"),
         (lambda: encode(cells, depth=4, batch=-batch), "run from -1 to 0"),
@@ -107,6 +112,18 @@ if sys.platform == "linux":
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
+def test_without_a_working_numba_the_curves_fall_back_with_one_warning():
+    code = """
+import sys, warnings
+sys.modules["numba"] = None
+from serialize_pc import decode, serialize
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    print(decode(serialize([[1, 2, 3]], depth=5).codes[2], depth=5).tolist(), len(caught))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[[1, 2, 3]] 1"
+
+
 def test_inside_a_compiled_function():
     cells = torch.randint(9, (20, 3))
     compiled = torch.compile(lambda cells: serialize(cells + 1).order * 2, backend="eager")
@@ -121,7 +138,7 @@ def test_cuda_kernels_compile(monkeypatch, capability):
 
     calls = []
     monkeypatch.setattr(_launch, "_start_numba", lambda *call: calls.append(call))
-    monkeypatch.setattr(_tensors, "backend_name", lambda tensor: "cuda")
+    monkeypatch.setattr(_backends, "forced", "cuda")
     encode(torch.ones(2, 3).int(), depth=4)
     decode(torch.ones(2).long(), depth=4)
     assert_all_kernels_compile(_cuda, _launch, calls, capability)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from serialize_pc import serialize
+from serialize_pc import _backends, _launch, serialize
 from serialize_pc.nn import (
     Level,
     SerializedAttention,
@@ -17,7 +17,7 @@ from serialize_pc.nn import (
     attention,
     serialized_attention,
 )
-from serialize_pc.nn._cpu_maxima import group_maxima
+from serialize_pc.nn._ops import group_maxima
 
 COUNTS = st.lists(st.integers(0, 25), min_size=1, max_size=3)
 
@@ -72,15 +72,16 @@ def test_the_cpu_kernel_across_tiles_and_with_huge_scores(width, size, spread):
 def test_the_cpu_kernel_with_narrower_vectors():
     code = """
 import torch
-from serialize_pc.nn._cpu_maxima import group_maxima
-from serialize_pc.nn import Level, _products, serialized_attention
+from serialize_pc.nn import Level, serialized_attention
+from serialize_pc.nn._cpu import products
 level, qkv = Level.of(torch.randint(9, (300, 3))), torch.randn(300, 3, 2, 16, requires_grad=True)
 outs = [serialized_attention(values, level, patch_size=70).float() for values in (qkv, qkv.double())]
 torch.testing.assert_close(*((out, *torch.autograd.grad(out.square().sum(), qkv)) for out in outs), rtol=0, atol=1e-4)
-print(_products.QUERIES)
+print(products.QUERIES)
 """
+    command = [sys.executable, "-W", "error:a kernel of", "-c", code]  # falling back would hide a broken kernel
     environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
-    assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == "16"
+    assert subprocess.check_output(command, env=environment, text=True).strip() == "16"
 
 
 def test_a_nan_stays_within_its_patch():
@@ -163,3 +164,74 @@ def test_the_cpus_maxima_equal_torchs(channels):
     assert torch.equal(*(torch.autograd.grad(side, rows, ours.detach() + 9)[0] for side in (ours, theirs)))
     assert torch.equal(group_maxima(rows.detach(), order, starts), theirs)
     assert group_maxima(rows.detach().index_fill(0, order[5], torch.nan), order, starts)[2].isnan().all()
+
+
+def test_a_level_copies_its_cells_and_batch():
+    cells, batch, qkv = torch.randint(9, (30, 3)), torch.arange(30) // 20, torch.randn(30, 3, 1, 16)
+    level, expected = Level.of(cells, batch), serialized_attention(qkv, Level.of(cells, batch))
+    cells -= 99
+    batch.zero_()
+    assert level.cells.min() >= 0
+    assert torch.equal(serialized_attention(qkv, level), expected)
+
+
+EDITS = {
+    "a far row": lambda level: level.serialization.order.numpy().__setitem__((0, 5), 2**40),
+    "a negative row": lambda level: level.serialization.order.numpy().__setitem__((0, 5), -1),
+    "a repeated row": lambda level: level.serialization.order.numpy().fill(0),
+    "a long span": lambda level: level.patches(8).spans.numpy().__setitem__((-1, 1), 2**40),
+    "a gap between spans": lambda level: level.patches(8).spans.numpy().__setitem__((1, 0), 9),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_level_never_reaches_a_kernel(edit):
+    level, qkv = random_level([30], "cpu"), torch.randn(30, 3, 1, 16, requires_grad=True)
+    out = serialized_attention(qkv, level, patch_size=8)
+    EDITS[edit](level)
+    for call in (out.sum().backward, lambda: serialized_attention(qkv, level, patch_size=8)):
+        with pytest.raises(ValueError, match="build it again"):
+            call()
+    if "row" in edit:
+        with pytest.raises((ValueError, IndexError), match=r"build it again|out of bounds"):
+            SerializedPooling(3, 4)(torch.randn(30, 3), level)
+
+
+def test_a_table_or_parents_of_the_wrong_shape_are_refused():
+    with pytest.raises(ValueError, match=r"position_table must be .*, 2\), but its shape is \(21, 1\)"):
+        serialized_attention(torch.ones(5, 3, 2, 8), random_level([5], "cpu"), position_table=torch.ones(21, 1))
+    with pytest.raises(ValueError, match=r"parents must be \(5,\)"):
+        SerializedUnpooling(2, 2, 2)(torch.ones(2, 2), torch.ones(5, 2), torch.tensor([0]))
+
+
+def test_kernels_that_cannot_compile_fall_back_with_one_warning(monkeypatch):
+    def broken(*_):
+        raise _launch.CompileError("no such intrinsic")
+
+    def run():
+        torch.manual_seed(0)
+        level, x = random_level([21, 3], "cpu"), torch.randn(24, 16, requires_grad=True)
+        y = SerializedPooling(16, 4)(SerializedAttention(16, 2, patch_size=8)(x, level), level)[0]
+        return y, torch.autograd.grad(y.square().sum(), x)
+
+    expected = run()
+    monkeypatch.setattr(_backends, "failed", set())
+    monkeypatch.setattr(_launch, "_arrays", broken)
+    with pytest.warns(RuntimeWarning, match="could not be compiled") as caught:
+        assert_close(run(), expected, rtol=1e-4, atol=1e-4)
+    assert len(caught) == 1
+
+
+def test_training_on_a_level_from_inference_mode(device):
+    pool, attend = SerializedPooling(8, 8).to(device), SerializedAttention(8, 1, patch_size=4, rpe=True).to(device)
+    x = torch.randn(20, 8).to(device).requires_grad_()
+
+    def gradient(level):
+        y = attend(x, level) + serialized_attention(x[:, None, None].expand(-1, 3, 1, 8), level, patch_size=4)
+        return torch.autograd.grad(pool(y, level)[0].square().sum(), x)
+
+    cells = torch.randint(5, (20, 3)).to(device)
+    with torch.inference_mode():
+        level = Level.of(cells)
+        level.patches(4)
+    assert_close(gradient(level), gradient(Level.of(cells)))

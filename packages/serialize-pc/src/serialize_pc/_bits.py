@@ -3,12 +3,20 @@
 A `curve` is an index into `ORDERS`: its high bit says Hilbert, and its low bit that x and y change places.
 """
 
+import functools
 from typing import Any
 
-from numba.extending import register_jitable
+
+@functools.cache
+def register_with_numba() -> None:
+    """Let kernels call this file's functions. It is put off until then, so that the reference needs no Numba."""
+    from numba.extending import register_jitable
+
+    steps = spread, compact, bits_below, reflect, hilbert_level, interleave, deinterleave, undo_level
+    for function in (*steps, encode_cell, decode_cell):
+        register_jitable(function)
 
 
-@register_jitable
 def spread(value: Any) -> Any:
     """Move bit i of 21 to bit 3i."""
     value = (value | value << 32) & 0x001F00000000FFFF
@@ -18,7 +26,6 @@ def spread(value: Any) -> Any:
     return (value | value << 2) & 0x1249249249249249
 
 
-@register_jitable
 def compact(value: Any) -> Any:
     """Undo `spread`, ignoring the bits in between."""
     value = value & 0x1249249249249249
@@ -29,14 +36,12 @@ def compact(value: Any) -> Any:
     return (value | value >> 32) & 0x1FFFFF
 
 
-@register_jitable
 def bits_below(value: Any, level: int, ones: int) -> Any:
     """All the bits below `level` if `value` has that bit, else none. `ones` has the lowest bit of each packed lane."""
     present = value >> level & ones
     return (present << level) - present
 
 
-@register_jitable
 def reflect(x: Any, axis: Any, level: int, lower: Any, ones: int) -> tuple[Any, Any]:
     """Skilling's step (2004), its own inverse: if `axis` has bit `level`, invert x's `lower` bits, else swap them."""
     invert = bits_below(axis, level, ones)
@@ -44,7 +49,6 @@ def reflect(x: Any, axis: Any, level: int, lower: Any, ones: int) -> tuple[Any, 
     return x ^ invert ^ exchange, axis ^ exchange
 
 
-@register_jitable
 def hilbert_level(x: Any, y: Any, z: Any, largest: Any, level: int, ones: int) -> tuple[Any, Any, Any]:
     """`largest` is the curve's highest coordinate; a level above it changes nothing."""
     lower = bits_below(largest, level, ones)
@@ -54,7 +58,6 @@ def hilbert_level(x: Any, y: Any, z: Any, largest: Any, level: int, ones: int) -
     return x, y, z
 
 
-@register_jitable
 def interleave(x: Any, y: Any, z: Any, hilbert: bool) -> Any:
     """The z-order code; after the Hilbert levels that is a Gray code, whose rank is the index."""
     code = spread(x) << 2 | spread(y) << 1 | spread(z)
@@ -64,7 +67,6 @@ def interleave(x: Any, y: Any, z: Any, hilbert: bool) -> Any:
     return code
 
 
-@register_jitable
 def encode_cell(x: Any, y: Any, z: Any, own_depth: Any, depth: int, curve: int) -> Any:
     """The index on a curve of `own_depth`, which is at most `depth`."""
     if curve & 1:
@@ -75,7 +77,6 @@ def encode_cell(x: Any, y: Any, z: Any, own_depth: Any, depth: int, curve: int) 
     return interleave(x, y, z, curve >= 2)
 
 
-@register_jitable
 def deinterleave(code: Any, depth: int, hilbert: bool) -> tuple[Any, Any, Any]:
     """Undo `interleave`, and drop the batch index."""
     code = code & (0x7FFFFFFFFFFFFFFF >> (63 - 3 * depth))
@@ -84,7 +85,6 @@ def deinterleave(code: Any, depth: int, hilbert: bool) -> tuple[Any, Any, Any]:
     return compact(code >> 2), compact(code >> 1), compact(code)
 
 
-@register_jitable
 def undo_level(x: Any, y: Any, z: Any, level: int, ones: int) -> tuple[Any, Any, Any]:
     lower = (ones << level) - ones
     x, z = reflect(x, z, level, lower, ones)
@@ -92,7 +92,6 @@ def undo_level(x: Any, y: Any, z: Any, level: int, ones: int) -> tuple[Any, Any,
     return reflect(x, x, level, lower, ones)[0], y, z
 
 
-@register_jitable
 def decode_cell(code: Any, depth: int, curve: int) -> tuple[Any, Any, Any]:
     x, y, z = deinterleave(code, depth, curve >= 2)
     for level in range(1, depth if curve >= 2 else 0):

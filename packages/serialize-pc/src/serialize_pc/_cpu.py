@@ -1,38 +1,47 @@
-"""The back end for NumPy arrays and CPU tensors. `batch` and `depths` with no rows stand for absent ones."""
+"""The curves as Numba kernels, for NumPy arrays and CPU tensors. `_reference` describes the functions."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from serialize_pc._bits import deinterleave, hilbert_level, interleave, undo_level
+from serialize_pc._backends import is_tensor
+from serialize_pc._bits import deinterleave, hilbert_level, interleave, register_with_numba, undo_level
 from serialize_pc._launch import helper, serial, share, thread_count, threaded
 from serialize_pc._team import for_each
 
 CHUNK = 1024  # cells that go through the levels together, in narrow lanes
 ROWS_PER_THREAD = 20_000  # fewer do not repay waking one
 
+register_with_numba()
 
-def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[np.ndarray, bool]:
-    """The codes (curves, N), and whether every cell is within `depth` bits."""
+
+def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[Any, bool]:
     codes, parts = np.empty((len(curves), len(coords)), np.int64), _parts(len(coords))
     lanes, seen = _lanes(parts, depth), np.zeros(parts, np.int64)
     _encode(parts, codes, seen, lanes, lanes.view(np.int64), coords.reshape(-1), batch, depths, depth, np.array(curves))
-    return codes, not (seen >> depth).any()
+    return _like(coords, codes), not (seen >> depth).any()
 
 
-def decode(codes: Any, depth: int, curve: int) -> np.ndarray:
+def decode(codes: Any, depth: int, curve: int) -> Any:
     coords, parts = np.empty((len(codes), 3), np.int64), _parts(len(codes))
     lanes = _lanes(parts, depth)
     _decode(parts, coords.reshape(-1), lanes, lanes.view(np.int64), codes, depth, curve)
-    return coords
+    return _like(codes, coords)
+
+
+def _like(given: Any, result: np.ndarray) -> Any:
+    """A result as a tensor, if the input was one."""
+    return sys.modules["torch"].from_numpy(result) if is_tensor(given) else result
 
 
 def _lanes(parts: int, depth: int) -> np.ndarray:
     return np.empty((parts, 4, CHUNK), np.uint16 if depth <= 16 else np.uint32)
 
 
-def rank(codes: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's stable order, and its inverse. NumPy's plain sort is vectorised, so row numbers ride in the keys."""
+def rank(given: Any, bits: int) -> tuple[Any, Any]:
+    """NumPy's sort is vectorised and its argsort is slower, so each row's number is packed into its key's low bits."""
+    codes = given.numpy() if is_tensor(given) else given
     order, inverse, row_bits = np.empty_like(codes), np.empty_like(codes), codes.shape[1].bit_length()
 
     def sort(curve: int) -> None:
@@ -45,7 +54,7 @@ def rank(codes: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
         _untag(order[curve], inverse[curve], row_bits)
 
     for_each(sort, len(codes), _parts(codes.shape[1]))
-    return order, inverse
+    return _like(given, order), _like(given, inverse)
 
 
 @serial

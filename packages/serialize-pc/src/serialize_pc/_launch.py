@@ -1,6 +1,7 @@
+# One source for all the small packages: edit runtime/_launch.py, then run runtime/sync.py.
 """Compiles Numba kernels on first use, caches them on disk and runs them on torch's own threads or stream.
 
-Every small package holds an identical copy of this file. It works without torch.
+It works without torch. A kernel that fails to compile raises CompileError, which `_backends.run` handles.
 
 Numba's `prange` would bring a second OpenMP runtime, whose threads fight for the cores with torch's while those spin
 between two ops. It also aborts in forked workers, and triples the time to compile.
@@ -25,6 +26,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
+from ._backends import IMPORTED_IN, CompileError, is_tensor
+
 # Kernels allocate nothing, so they need no reference counts, which threads would fight over.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 helper = register_jitable(forceinline=True, **_OPTIONS)
@@ -32,21 +35,25 @@ helper = register_jitable(forceinline=True, **_OPTIONS)
 CUDA_THREADS = 256
 
 
-def is_tensor(item: Any) -> bool:
-    return "torch" in sys.modules and isinstance(item, sys.modules["torch"].Tensor)
-
-
 def thread_count() -> int:
     """As many as torch uses, or without it Numba; one in a forked process, which has lost its parent's threads."""
-    if os.getpid() != sys.modules[__package__]._IMPORTED_IN:
+    if os.getpid() != IMPORTED_IN:
         return 1
     return sys.modules["torch"].get_num_threads() if "torch" in sys.modules else numba.config.NUMBA_NUM_THREADS
 
 
 def serial(body: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel for one thread. It is called with tensors, and sees arrays."""
+    """A kernel for one thread, which must not raise. It is called with tensors, and sees arrays."""
     kernel = functools.cache(lambda: _compile(body, body.__name__))
-    return lambda *arguments: kernel()(*_arrays(arguments))
+
+    def launch(*arguments: Any) -> Any:
+        arrays = _arrays(arguments)
+        try:
+            return kernel()(*arrays)
+        except Exception as error:
+            raise CompileError(error) from error
+
+    return launch
 
 
 def threaded(body: Callable[..., None]) -> Callable[..., None]:
@@ -59,12 +66,15 @@ def threaded(body: Callable[..., None]) -> Callable[..., None]:
 
     def launch(parts: int, *arguments: Any) -> None:
         job = (np.zeros(1, np.int64), parts, *_arrays(arguments))
-        if parts == 1:
-            kernel()(0, job)
-        elif "torch" in sys.modules and _openmp_entry():
-            kernel()(_openmp_entry(), job)
-        else:
-            list(thread_pool().map(kernel(), [0] * parts, [job] * parts))
+        try:
+            if parts == 1:
+                kernel()(0, job)
+            elif "torch" in sys.modules and _openmp_entry():
+                kernel()(_openmp_entry(), job)
+            else:
+                list(thread_pool().map(kernel(), [0] * parts, [job] * parts))
+        except Exception as error:
+            raise CompileError(error) from error
 
     return launch
 
@@ -73,7 +83,15 @@ def run_numba(body: Callable[..., None], items: int, *arguments: Any) -> None:
     """Run a CUDA kernel that strides over `items`, in torch's current stream. It sees tensors as arrays, uncopied."""
     if items:
         blocks = max(128, -(-items // CUDA_THREADS))  # Numba warns of fewer than 128
-        _start_numba(body, blocks, contiguous(arguments))
+        start_on_gpu(_start_numba, body, blocks, contiguous(arguments))
+
+
+def start_on_gpu(start: Callable[..., None], *arguments: Any) -> None:
+    """Call `start`, which compiles a GPU kernel if need be and launches it."""
+    try:
+        start(*arguments)
+    except Exception as error:
+        raise CompileError(error) from error
 
 
 @helper

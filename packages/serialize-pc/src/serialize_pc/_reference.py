@@ -1,63 +1,49 @@
-"""The functions of `_arrays` for torch tensors: by those on the CPU, by kernels on NVIDIA GPUs, else in plain torch."""
+"""The curves without kernels: in plain torch for tensors, and in plain NumPy for arrays.
 
-import importlib.util
+In every back end, a `batch` or `depths` with no rows is an absent one.
+"""
 
-import torch
-from torch import Tensor
+import sys
+from typing import Any
 
-from serialize_pc import _arrays
+import numpy as np
+
+from serialize_pc._backends import is_tensor
 from serialize_pc._bits import decode_cell, encode_cell
-from serialize_pc._launch import run_numba
-
-_HAS_CUDA_EXTRA = torch.version.cuda is not None and importlib.util.find_spec("numba_cuda") is not None
 
 
-def backend_name(tensor: Tensor) -> str:
-    return "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda and _HAS_CUDA_EXTRA else "reference"
+def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[Any, bool]:
+    """The codes (curves, N), and whether every cell is within `depth` bits."""
+    coords = coords.long() if is_tensor(coords) else coords.astype(np.int64)
+    own_depths = depths if len(depths) else depth
+    codes = _stack([encode_cell(*coords.T, own_depths, depth, curve) for curve in curves], 0)
+    return finish_codes(codes, coords, batch, depth)
 
 
-def encode(coords: Tensor, batch: Tensor, depths: Tensor, depth: int, curves: list[int]) -> tuple[Tensor, bool]:
-    backend = backend_name(coords)
-    if backend == "cpu":
-        array, fits = _arrays.encode(coords.numpy(), batch.numpy(), depths.numpy(), depth, curves)
-        return torch.from_numpy(array), fits
-    coords = coords.long()
-    codes, depths = (
-        coords.new_empty(len(curves), len(coords)),
-        depths if len(depths) else coords.new_full((len(coords),), depth),
-    )
-    for out, curve in zip(codes, curves, strict=True):
-        if backend == "cuda":
-            from serialize_pc import _cuda
-
-            run_numba(_cuda.encode, len(out), out, coords, depths, depth, curve)
-        else:
-            out.copy_(encode_cell(*coords.unbind(1), depths, depth, curve))
+def finish_codes(codes: Any, coords: Any, batch: Any, depth: int) -> tuple[Any, bool]:
+    """Add the batch index to the codes, and check the cells against the depth."""
     return codes | batch << 3 * depth if len(batch) else codes, not (coords >> depth).any()
 
 
-def decode(codes: Tensor, depth: int, curve: int) -> Tensor:
-    backend = backend_name(codes)
-    if backend == "cpu":
-        return torch.from_numpy(_arrays.decode(codes.numpy(), depth, curve))
-    if backend == "reference":
-        return torch.stack(decode_cell(codes, depth, curve), dim=1)
-    from serialize_pc import _cuda
-
-    coords = codes.new_empty(len(codes), 3)
-    run_numba(_cuda.decode, len(codes), coords, codes, depth, curve)
-    return coords
+def decode(codes: Any, depth: int, curve: int) -> Any:
+    return _stack(decode_cell(codes, depth, curve), 1)
 
 
-def rank(codes: Tensor, bits: int) -> tuple[Tensor, Tensor]:
-    if backend_name(codes) == "cpu":
-        order, inverse = map(torch.from_numpy, _arrays.rank(codes.numpy(), bits))
-        return order, inverse
-    order = codes.argsort(dim=1, stable=True)
+def rank(codes: Any, bits: int) -> tuple[Any, Any]:
+    """For each row of codes, the stable order that sorts it, and the inverse of that."""
+    order = codes.argsort(dim=1, stable=True) if is_tensor(codes) else codes.argsort(axis=1, kind="stable")
     return order, invert(order)
 
 
-def invert(order: Tensor) -> Tensor:
-    return torch.empty_like(order).scatter_(
-        1, order, torch.arange(order.shape[1], device=order.device).expand_as(order)
-    )
+def invert(order: Any) -> Any:
+    """The inverse of each row's permutation."""
+    if is_tensor(order):
+        places = sys.modules["torch"].arange(order.shape[1], device=order.device)
+        return order.new_empty(order.shape).scatter_(1, order, places.expand_as(order))
+    inverse = np.empty_like(order)
+    np.put_along_axis(inverse, order, np.arange(order.shape[1]), axis=1)
+    return inverse
+
+
+def _stack(items: Any, axis: int) -> Any:
+    return (sys.modules["torch"] if is_tensor(items[0]) else np).stack(items, axis)

@@ -1,50 +1,59 @@
 """Encoding cells along space-filling curves. Arrays or tensors go in, and the same kind comes out."""
 
 import functools
-import importlib
 import numbers
 import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from serialize_pc._launch import is_tensor
+from serialize_pc import _reference
+from serialize_pc._backends import is_tensor, run, untraced
 
 ORDERS = ("z", "z-trans", "hilbert", "hilbert-trans")  # "trans" exchanges x and y first
 MAX_DEPTH = 21
 MAX_CLOUDS = 2**24
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 class Serialization(NamedTuple):
-    """One row for each order. `order` sorts the codes, with ties by index, and `inverse` is each point's place."""
+    """A point cloud serialized along space-filling curves. Each array has a row for each curve.
+
+    Args:
+        codes: (curves, N) int64, each point's code.
+        order: (curves, N), the indices that sort the codes. Ties go to the lower index.
+        inverse: (curves, N), each point's position along the curve.
+        depth: bits for each axis, the greatest of the clouds'. A code's batch index starts at bit `3 * depth`.
+
+    Example:
+        >>> codes, order, inverse, depth = serialize([[1, 0, 0], [0, 1, 0]], orders=["z"])
+        >>> codes.tolist(), order.tolist(), depth
+        ([[4, 2]], [[1, 0]], 1)
+    """
 
     codes: Any
     order: Any
     inverse: Any
-    depth: int  # the greatest of the clouds'; a code's batch index starts at bit 3 * depth
-
-
-def untraced(function: Function) -> Function:
-    """Keeps `torch.compile` out, as results depend on checks of the data. It is at work only once imported."""
-    disabled = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> Any:
-        return (disabled() if "torch._dynamo" in sys.modules else function)(*arguments, **options)
-
-    return cast(Function, call)
+    depth: int
 
 
 @untraced
 def encode(coords: Any, *, order: str = "hilbert", depth: int, batch: Any = None) -> Any:
-    """The int64 codes (N,) of cells (N, 3) from 0 to 2**depth - 1, with the `batch` index above bit 3 * depth.
+    """Encode grid cells as Z-order (Morton) or Hilbert codes.
 
-    >>> encode([[1, 2, 3]], order="hilbert", depth=5).tolist()
-    [22]
+    Args:
+        coords: (N, 3) integer cells from 0 to `2**depth - 1`, as an array or a tensor.
+        order: "z", "z-trans", "hilbert" or "hilbert-trans". "trans" exchanges x and y first.
+        depth: bits for each axis, at most 21.
+        batch: (N,) the cloud of each point. It is stored from bit `3 * depth` up.
+
+    Returns:
+        The int64 codes (N,), as a tensor if `coords` is one and otherwise as an array.
+
+    Example:
+        >>> encode([[1, 2, 3]], order="hilbert", depth=5).tolist()
+        [22]
     """
     coords, batch, clouds = _checked_cells(coords, batch)
     return _encode(coords, batch, clouds, batch[:0], depth, [order])[0]
@@ -52,43 +61,64 @@ def encode(coords: Any, *, order: str = "hilbert", depth: int, batch: Any = None
 
 @untraced
 def decode(codes: Any, *, order: str = "hilbert", depth: int) -> Any:
-    """The cells (N, 3) of codes (N,). Their batch index is `codes >> 3 * depth`.
+    """Decode Z-order (Morton) or Hilbert codes into grid cells.
 
-    >>> decode([22], order="hilbert", depth=5).tolist()
-    [[1, 2, 3]]
+    Args:
+        codes: (N,) from `encode`. Their batch index is `codes >> 3 * depth`.
+        order: the curve that they were encoded with.
+        depth: the bits for each axis that they were encoded with.
+
+    Returns:
+        The int64 cells (N, 3), as a tensor if `codes` is one and otherwise as an array.
+
+    Example:
+        >>> decode([22], order="hilbert", depth=5).tolist()
+        [[1, 2, 3]]
     """
     codes = _integers(codes, "codes")
     if codes.ndim != 1 or (len(codes) and codes.min() < 0):
         raise ValueError(f"codes must be (N,) and not negative; their shape is {tuple(codes.shape)}")
-    return _backend(codes).decode(codes, _checked_depth(depth, 1), _curve(order))
+    return _run(_decode_step, codes, _checked_depth(depth, 1), _curve(order))
 
 
 @untraced
 def serialize(
     coords: Any, *, batch: Any = None, depth: int | None = None, orders: Sequence[str] = ORDERS, headroom: int = 0
 ) -> Serialization:
-    """Encode and sort cells (N, 3) in each of `orders`.
+    """Point cloud serialization, as in Point Transformer V3: encode cells along several curves, and sort by each.
 
-    Without a `depth`, each cloud takes the bit length of its own largest coordinate plus `headroom`. The Hilbert curve
-    turns with the depth, so only then is a cloud's order independent of its batch mates.
+    Args:
+        coords: (N, 3) integer cells of 0 or more, as an array or a tensor.
+        batch: (N,) the cloud of each point. Clouds sort one after another.
+        depth: bits for each axis. By default each cloud takes the fewest that hold it. The Hilbert curve turns with
+            the depth, so only then is a cloud's order independent of the rest of its batch.
+        orders: the curves, from `ORDERS`.
+        headroom: cells added to a cloud's largest coordinate before its bits are counted. Pointcept 1.6 adds 1.
 
-    >>> serialize([[1, 0, 0], [0, 1, 0]]).order.tolist()
-    [[1, 0], [0, 1], [1, 0], [0, 1]]
+    Returns:
+        The codes, order and inverse order, each (curves, N), and the depth.
+
+    Example:
+        >>> serialize([[1, 0, 0], [0, 1, 0]]).order.tolist()
+        [[1, 0], [0, 1], [1, 0], [0, 1]]
     """
     coords, batch, clouds = _checked_cells(coords, batch)
+    if headroom < 0:
+        raise ValueError(f"headroom must be 0 or more, but got {headroom}")
     depths = batch[:0]
     if depth is None:
         depth = max(int(coords.max()) + headroom, 0).bit_length() if len(coords) else 0
         depths = _cloud_depths(coords, batch, clouds, depth, headroom) if clouds > 1 else depths
     codes = _encode(coords, batch, clouds, depths, depth, orders)
-    order, inverse = _backend(coords).rank(codes, 3 * depth + (clouds - 1).bit_length())
+    order, inverse = _run(_rank_step, codes, 3 * depth + (clouds - 1).bit_length())
     return Serialization(codes, order, inverse, int(depth))
 
 
 def _encode(coords: Any, batch: Any, clouds: int, depths: Any, depth: int, orders: Sequence[str]) -> Any:
     if isinstance(orders, str) or not orders:
         raise ValueError(f"orders must be a list of one or more of {ORDERS}, but got {orders!r}")
-    codes, fits = _backend(coords).encode(coords, batch, depths, _checked_depth(depth, clouds), [*map(_curve, orders)])
+    curves = [_curve(order) for order in orders]
+    codes, fits = _run(_encode_step, coords, batch, depths, _checked_depth(depth, clouds), curves)
     if not fits:
         raise ValueError(
             f"cells run from {int(coords.min())} to {int(coords.max())}, but depth {depth} holds 0 to {2**depth - 1}; "
@@ -151,5 +181,20 @@ def _curve(order: str) -> int:
     return ORDERS.index(order)
 
 
-def _backend(values: Any) -> ModuleType:
-    return importlib.import_module("serialize_pc._tensors" if is_tensor(values) else "serialize_pc._arrays")
+def _run(step: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `step(backend, *arguments)`. Kernels cannot read the tensors that `torch.func` wraps."""
+    if is_tensor(arguments[0]) and sys.modules["torch"]._C._are_functorch_transforms_active():
+        return step(_reference, *arguments)
+    return run(step, arguments)
+
+
+def _encode_step(backend: ModuleType, *arguments: Any) -> Any:
+    return backend.encode(*arguments)
+
+
+def _decode_step(backend: ModuleType, *arguments: Any) -> Any:
+    return backend.decode(*arguments)
+
+
+def _rank_step(backend: ModuleType, *arguments: Any) -> Any:
+    return backend.rank(*arguments)

@@ -7,27 +7,54 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from serialize_pc._tensors import invert
+from serialize_pc._dispatch import is_transformed
+from serialize_pc._reference import invert
 from serialize_pc.curves import ORDERS, Serialization, serialize
 
 
 class Patches(NamedTuple):
-    """Positions count along a curve, through all clouds. Slots are the patches' places, one patch after another."""
+    """A partition of serialized points into patches, as `partition` gives it.
 
-    positions: Tensor  # (slots,) the position that fills each slot
-    slots: Tensor  # (N,) the slot whose result each position keeps
-    runs: list[tuple[int, int]]  # the number and size of the patches in each run of equal ones
-    spans: Tensor  # (full patches, 2) on the CPU: each one's first position and end, with the tail that borrows from it
+    A position counts along the curve, through all clouds. A slot is a place in a patch, with patches laid end to end.
+
+    Args:
+        positions: (slots,) the position that fills each slot.
+        slots: (N,) the slot whose result each position keeps.
+        runs: the number and size of the patches, for each run of equal ones.
+        spans: (full patches, 2) on the CPU: each one's first position and its end, with any short patch after it.
+
+    Example:
+        >>> partition([10, 3], 4).runs
+        [(3, 4), (1, 3)]
+    """
+
+    positions: Tensor
+    slots: Tensor
+    runs: list[tuple[int, int]]
+    spans: Tensor
 
 
 def partition(counts: Sequence[int], patch_size: int, *, device: torch.device | str = "cpu") -> Patches:
-    """Cut clouds of `counts` points into patches. A smaller cloud is one patch; a short last patch borrows.
+    """Patch grouping: cut each serialized cloud into patches of consecutive points.
 
-    >>> partition([10, 3], 4).positions.tolist()
-    [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 6, 7, 10, 11, 12]
+    A cloud smaller than a patch is one patch. A short last patch is padded with the points before it.
+
+    Args:
+        counts: the number of points in each cloud.
+        patch_size: the points in a patch.
+        device: where to put `positions` and `slots`.
+
+    Returns:
+        The patches of all the clouds.
+
+    Example:
+        >>> partition([10, 3], 4).positions.tolist()
+        [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 6, 7, 10, 11, 12]
     """
     if patch_size < 1:
         raise ValueError(f"patch_size must be at least 1, but is {patch_size}")
+    if min(counts, default=0) < 0:
+        raise ValueError(f"counts must be 0 or more, but one is {min(counts)}")
     positions, slots = [torch.arange(0, device=device)], [torch.arange(0, device=device)]
     runs: list[tuple[int, int]] = []
     spans: list[tuple[int, int]] = []
@@ -47,10 +74,23 @@ def partition(counts: Sequence[int], patch_size: int, *, device: torch.device | 
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """Cells in any row order, with their orders along the curves. Features travel beside it, as rows (N, C)."""
+    """One resolution of a serialized point cloud: its cells, and their order along each curve.
 
-    cells: Tensor  # (N, 3)
-    batch: Tensor  # (N,)
+    Build one with `Level.of`, and do not edit its tensors. Features travel beside it, as rows (N, C).
+
+    Args:
+        cells: (N, 3) int64, in any order.
+        batch: (N,) int64, the cloud of each point.
+        serialization: that of the cells.
+
+    Example:
+        >>> level = Level.of(torch.tensor([[0, 0, 0], [0, 0, 1], [5, 0, 0]]))
+        >>> level.serialization.order.shape
+        torch.Size([4, 3])
+    """
+
+    cells: Tensor
+    batch: Tensor
     serialization: Serialization
     _patches: dict[int, Patches] = field(default_factory=dict, repr=False)
 
@@ -59,27 +99,80 @@ class Level:
         cells: Tensor, batch: Tensor | None = None, *, depth: int | None = None, orders: Sequence[str] = ORDERS,
         headroom: int = 0,
     ) -> "Level":  # fmt: skip
-        """Serialize cells of 0 or more; see `serialize`."""
+        """Serialize cells into a level.
+
+        Args:
+            cells: (N, 3) integers of 0 or more. They are copied.
+            batch: (N,) the cloud of each point. It is copied.
+            depth: as in `serialize`.
+            orders: as in `serialize`.
+            headroom: as in `serialize`.
+
+        Returns:
+            The level, with its rows in the order given.
+
+        Example:
+            >>> Level.of(torch.tensor([[5, 0, 0], [0, 0, 1]]), orders=["z"]).serialization.order.tolist()
+            [[1, 0]]
+        """
         serialization = serialize(cells, batch=batch, depth=depth, orders=orders, headroom=headroom)
-        return Level(
-            cells.long(), torch.zeros_like(serialization.codes[0]) if batch is None else batch.long(), serialization
-        )
+        batch = torch.zeros_like(serialization.codes[0]) if batch is None else batch.to(torch.int64, copy=True)
+        return Level(cells.to(torch.int64, copy=True), batch, serialization)
 
     def patches(self, patch_size: int) -> Patches:
-        if patch_size not in self._patches:
-            self._patches[patch_size] = partition(self.batch.bincount().tolist(), patch_size, device=self.batch.device)
+        """Cut the level's clouds into patches. The result is cached.
+
+        Args:
+            patch_size: the points in a patch.
+
+        Returns:
+            As from `partition`. The same patches serve every curve.
+
+        Example:
+            >>> level = Level.of(torch.tensor([[0, 0, 0], [0, 0, 1], [5, 0, 0]]))
+            >>> level.patches(2).positions.tolist()
+            [0, 1, 2, 1]
+        """
+        if patch_size in self._patches:
+            return self._patches[patch_size]
+        counts = self.batch.bincount()
+        if is_transformed():  # its tensors must not be kept, and in torch 2.5 have no `tolist`
+            return partition([int(count) for count in counts], patch_size, device=counts.device)
+        self._patches[patch_size] = partition(counts.tolist(), patch_size, device=counts.device)
         return self._patches[patch_size]
 
     def shuffled(self, generator: torch.Generator | None = None) -> "Level":
-        """The same level with its list of orders permuted, as the paper does in training."""
+        """Shuffle the list of curves, as the paper does in training.
+
+        Args:
+            generator: the source of randomness, on the CPU.
+
+        Returns:
+            A level with the same cells, whose serialization has its rows permuted.
+
+        Example:
+            >>> level = Level.of(torch.tensor([[0, 0, 0], [0, 0, 1], [5, 0, 0]]))
+            >>> level.shuffled().cells is level.cells
+            True
+        """
         codes, order, inverse, depth = self.serialization
         turn = torch.randperm(len(codes), generator=generator, device="cpu").to(codes.device)
         return replace(self, serialization=Serialization(codes[turn], order[turn], inverse[turn], depth))
 
     def pooled(self) -> tuple["Level", Tensor, Tensor]:
-        """The level of `cells // 2`, with rows along the first order; each row's parent; and each parent's first place.
+        """Grid pooling: merge the points of each 2×2×2 group of cells.
 
         A parent's children are neighbours on every curve, so nothing is sorted again.
+
+        Returns:
+            The level of the M distinct `cells // 2`, with its rows along the first curve; each point's parent (N,);
+            and the position of each parent's first child along that curve (M,).
+
+        Example:
+            >>> level = Level.of(torch.tensor([[0, 0, 0], [0, 0, 1], [5, 0, 0]]))
+            >>> coarse, parents, starts = level.pooled()
+            >>> coarse.cells.tolist(), parents.tolist(), starts.tolist()
+            ([[0, 0, 0], [2, 0, 0]], [0, 0, 1], [0, 2])
         """
         codes, order, inverse, depth = self.serialization
         shift = 3 * min(depth, 1)
@@ -91,6 +184,15 @@ class Level:
         return Level(self.cells[firsts] >> 1, self.batch[firsts], serialization), parents, starts
 
     def check_rows(self, features: Tensor) -> None:
+        """Raise ValueError unless there is one row of features for each point, on the level's device.
+
+        Args:
+            features: (N, ...).
+
+        Example:
+            >>> level = Level.of(torch.tensor([[0, 0, 0], [0, 0, 1], [5, 0, 0]]))
+            >>> level.check_rows(torch.ones(3, 8))
+        """
         if len(features) != len(self.cells) or features.device != self.cells.device:
             found = f"{tuple(features.shape)} on {features.device}"
             raise ValueError(

@@ -4,18 +4,14 @@ A thread takes one head of one span: a patch, with its cloud's short tail if tha
 touch one gradient. Each lane of a vector is a query, so the softmax needs no sums across lanes. Scores are in base 2.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from serialize_pc._launch import helper, take_next, thread_count, threaded
-from serialize_pc.curves import untraced
-from serialize_pc.nn._products import (
-    CHANNELS,
+from serialize_pc.nn._cpu.products import (
     QUERIES,
     add_product,
     add_row_product,
@@ -25,37 +21,24 @@ from serialize_pc.nn._products import (
     store_power_of_two,
     store_product,
 )
+from serialize_pc.nn._reference import LOG2_E
 
 KEYS = 64  # in a tile, which then stays in the first-level cache
 LARGEST_SUM = 2.0**60
-LOG2_E = 1 / math.log(2)
 
 
-@untraced
-def cpu_attention(qkv: Tensor, order: Tensor, spans: Tensor, patch_size: int) -> Tensor:
-    """From `qkv` (N, 3, heads, width) to (N, heads * width), in float32. `order` lists the rows along the curve."""
-    width = qkv.shape[3]
-    padded = F.pad(qkv.float(), (0, -width % CHANNELS)) if width % CHANNELS else qkv.float()
-    out = _Attention.apply(padded, order, spans, min(patch_size, len(qkv)), width**-0.5)
-    return (out[..., :width] if width % CHANNELS else out).flatten(1).to(qkv.dtype)
+def attend(qkv: Tensor, order: Tensor, spans: Tensor, size: int, scale: float) -> tuple[Tensor, Tensor]:
+    out, log_sums = qkv.new_empty(len(qkv), *qkv.shape[2:]), qkv.new_empty(qkv.shape[2], len(qkv))
+    _launch(_attend, size, scale, qkv, order, spans, out, log_sums)
+    return out, log_sums
 
 
-class _Attention(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, qkv: Tensor, order: Tensor, spans: Tensor, size: int, scale: float) -> Tensor:
-        out, log_sums = qkv.new_empty(len(qkv), *qkv.shape[2:]), qkv.new_empty(qkv.shape[2], len(qkv))
-        _launch(_attend, size, scale, qkv, order, spans, out, log_sums)
-        ctx.save_for_backward(qkv, order, spans, out, log_sums)
-        ctx.options = size, scale
-        return out
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        grad_qkv = torch.from_numpy(np.zeros(saved[0].shape, np.float32))  # on huge pages, which are quicker to touch
-        _launch(_attend_backward, *ctx.options, *saved, grad, grad_qkv)
-        return grad_qkv, None, None, None, None
+def attend_backward(
+    grad: Tensor, out: Tensor, log_sums: Tensor, qkv: Tensor, order: Tensor, spans: Tensor, size: int, scale: float
+) -> Tensor:
+    grad_qkv = torch.from_numpy(np.zeros(qkv.shape, np.float32))  # on huge pages, which are quicker to touch
+    _launch(_attend_backward, size, scale, qkv, order, spans, out, log_sums, grad, grad_qkv)
+    return grad_qkv
 
 
 def _launch(kernel: Any, size: int, scale: float, qkv: Tensor, order: Tensor, spans: Tensor, *others: Tensor) -> None:

@@ -7,15 +7,28 @@ import torch
 from torch import Tensor
 
 from serialize_pc._launch import helper, share, thread_count, threaded
+from serialize_pc.nn import _reference
 
 
 def group_maxima(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
-    """Group g holds the rows `order[starts[g]:starts[g + 1]]`. Of equal ones, the first takes the gradient."""
-    learns, shape = rows.requires_grad and torch.is_grad_enabled(), (len(starts), rows.shape[1])
-    # NumPy's large blocks come in huge pages, which are much faster to touch.
-    maxima, winners = np.empty(shape, np.float32), np.empty(shape if learns else (0, 0), np.int64)
+    if rows.dtype != torch.float32:
+        return _reference.group_maxima(rows, order, starts)
+    return _search(rows, order, starts, np.empty((0, 0), np.int64))
+
+
+def group_argmax(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    if rows.dtype != torch.float32:
+        return _reference.group_argmax(rows, order, starts)
+    winners = np.empty((len(starts), rows.shape[1]), np.int64)
+    _search(rows, order, starts, winners)
+    return torch.from_numpy(winners)
+
+
+def _search(rows: Tensor, order: Tensor, starts: Tensor, winners: np.ndarray) -> Tensor:
+    """The maxima. Also fills `winners`, unless it has no rows."""
+    maxima = np.empty((len(starts), rows.shape[1]), np.float32)  # NumPy asks for huge pages, which are faster to touch
     _maxima(thread_count(), maxima, winners, rows, order, starts)
-    return rows.gather(0, torch.from_numpy(winners)) if learns else torch.from_numpy(maxima)
+    return torch.from_numpy(maxima)
 
 
 @threaded

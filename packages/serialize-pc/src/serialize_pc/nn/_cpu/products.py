@@ -8,14 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils, codegen
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+from serialize_pc._vectors import VECTOR_BYTES, emit_splat
+from serialize_pc.nn._reference import CHANNELS
+
 # Queries that are worked on side by side. LLVM splits such a vector into registers: four, or with AVX2 two.
-QUERIES = 64 if "+avx512f" in _FEATURES else 16
-TALL_ROWS, CHANNELS = 8 if QUERIES == 64 else 4, 16  # the tile of a product whose columns are channels
+QUERIES = 64 if VECTOR_BYTES == 64 else 16
+TALL_ROWS = 8 if QUERIES == 64 else 4  # the height of a tile whose columns are CHANNELS channels
 
 _FUSED = ["contract"]  # lets LLVM join a product and a sum
 _POWER_SERIES = (0.00132647269, 0.00967151266, 0.0555073374, 0.240222421, 0.693146978, 1)  # of 2ˣ within ±½, to 1e-7
@@ -48,18 +50,13 @@ def _product(rows: int, columns: int, finish: Callable[..., Any], *, one_start_r
             with cgutils.for_range(builder, builder.extract_value(arrays[1].shape, 1)) as step:
                 factors = builder.load(stretch(2, step.index, column), align=4)
                 for row, total in zip(places, sums, strict=True):
-                    spread = _spread(builder, builder.load(element(1, row, step.index)), vector)
+                    spread = emit_splat(builder, vector, builder.load(element(1, row, step.index)))
                     builder.store(_multiply_add(builder, spread, factors, builder.load(total)), total)
             for row, total in zip(places, sums, strict=True):
                 target = stretch(0, row, column)
                 builder.store(finish(builder, builder.load(total), target), target, align=4)
 
     return intrinsic(typed)
-
-
-def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
-    first = builder.insert_element(vector(None), scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, vector.count)(None))
 
 
 def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
@@ -113,7 +110,7 @@ def scaled_sum(_: Any, out: Any, source: Any, factor: Any, addend: Any) -> Any:
 
         length = context.make_array(out)(context, builder, values[0]).nitems
         with cgutils.for_range(builder, builder.udiv(length, length.type(CHANNELS))) as step:
-            result = builder.fmul(_spread(builder, values[2], vector), builder.load(stretch(1, step.index), align=4))
+            result = builder.fmul(emit_splat(builder, vector, values[2]), builder.load(stretch(1, step.index), align=4))
             if addend != types.none:
                 result = builder.fadd(result, builder.load(stretch(3, step.index), align=4))
             builder.store(result, stretch(0, step.index), align=4)
