@@ -41,14 +41,12 @@ def assert_all_kernels_compile(module, launcher, calls, capability):
             assert linker.link("cubin").code.startswith(b"\x7fELF")
 
 
-def use_backend(name, chooser, monkeypatch):
-    """Make the package `chooser` pick that back end. Returns the device for a test's tensors."""
+def use_backend(name, package, monkeypatch):
+    """Make a package pick that back end. Returns the device for a test's tensors."""
     if name == "emulated":
         if sys.platform != "linux":
             pytest.skip("the test environment has numba-cuda on Linux alone")
-        monkeypatch.setattr(f"{chooser.partition('.')[0]}._launch._start_numba", simulate_numba)
-    if name in ("emulated", "reference") and "." not in chooser:
-        monkeypatch.setattr(f"{chooser}._backends.forced", "cuda" if name == "emulated" else name)
-    elif name in ("emulated", "reference"):
-        monkeypatch.setattr(f"{chooser}.backend_name", lambda tensor: "cuda" if name == "emulated" else name)
+        monkeypatch.setattr(f"{package}._launch._start_numba", simulate_numba)
+    if name in ("emulated", "reference"):
+        monkeypatch.setattr(f"{package}._backends.forced", "cuda" if name == "emulated" else name)
     return torch.device("cuda" if name == "cuda" else "cpu")

@@ -92,14 +92,22 @@ def differentiable(
         _library.impl(registered, lambda *arguments: plain(*_savable(arguments)), "FuncTorchDynamicLayerFrontMode")
 
 
-def plain_gradients(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> tuple:
-    """The gradients of `function(*inputs)`, as a graph that can be differentiated again. None where none is needed.
+def backward_is_differentiated() -> bool:
+    """Within a `backward`: whether its results may be differentiated in turn, as with `create_graph=True`."""
+    return torch.is_grad_enabled() or is_transformed()
 
-    A `backward` that is a kernel returns these instead if `torch.is_grad_enabled()`, which there means `create_graph`.
+
+def plain_gradients(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> tuple:
+    """The gradients of `function(*inputs)`, in a form that can be differentiated again. None where none is needed.
+
+    A `backward` that is a kernel returns these instead if `backward_is_differentiated()`.
     """
-    aliases = [item.view_as(item) for item in inputs]  # these keep apart inputs that are computed from each other
+    options: dict[str, Any] = {"create_graph": torch.is_grad_enabled(), "materialize_grads": True}
+    with torch.enable_grad():
+        aliases = [item.view_as(item) for item in inputs]  # these keep apart inputs that are computed from each other
+        output = function(*aliases)
     needed = [item for item in aliases if item.requires_grad]
-    gradients = iter(torch.autograd.grad(function(*aliases), needed, grad, create_graph=True, materialize_grads=True))
+    gradients = iter(torch.autograd.grad(output, needed, grad, **options) if needed else ())
     return tuple(next(gradients) if item.requires_grad else None for item in aliases)
 
 

@@ -15,8 +15,9 @@ from serialize_pc._bits import decode_cell, encode_cell
 def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[Any, bool]:
     """The codes (curves, N), and whether every cell is within `depth` bits."""
     coords = coords.long() if is_tensor(coords) else coords.astype(np.int64)
+    x, y, z = coords.T
     own_depths = depths if len(depths) else depth
-    codes = _stack([encode_cell(*coords.T, own_depths, depth, curve) for curve in curves], 0)
+    codes = _stack([encode_cell(x, y, z, own_depths, depth, curve) for curve in curves], 0)
     return finish_codes(codes, coords, batch, depth)
 
 
