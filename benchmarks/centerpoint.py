@@ -12,13 +12,13 @@ from benchmarks.harness import Bench, Row, within
 from benchmarks.link_unet import SpconvTwin
 from benchmarks.peers import plain_link, spconv, spconv_peer
 from lidar_models import load_recipe
-from lidar_models.datasets.nuscenes_tables import NuScenesTables
+from lidar_models.datasets.nuscenes.tables import NuScenesTables
 from lidar_models.models.centerpoint import CenterPoint
 from lidar_models.models.centerpoint.backbone import from_above
 from lidar_models.models.centerpoint.targets import make_targets
 from lidar_models.models.detection import BoxBatch
 from lidar_models.structures.boxes import Boxes
-from lidar_models.transforms.pasting import Paster
+from lidar_models.transforms.gt_sampling import GTSampler
 from linkconv import SparseTensor
 
 CHANNELS, FRAMES, OBJECTS = ("x", "y", "z", "intensity", "time"), 10, 60
@@ -50,7 +50,7 @@ def run(bench: Bench) -> Iterator[Row]:
     pasting, classes = load_recipe("link-centerpoint-nuscenes").pasting, sum(settings.class_groups, ())
     places = cloud[random.integers(len(cloud), size=1000), :3].numpy()  # objects to paste, cut out of this same cloud
     stock = Boxes(np.hstack([places, np.tile([4, 2, 1.5, 0], (1000, 1))]), np.arange(1000) % len(classes))
-    paster = Paster(pasting, pasting.cut(cloud, stock, classes), classes)
+    gt_sampler = GTSampler(pasting, pasting.cut(cloud, stock, classes), classes)
 
     def step():
         optimizer.zero_grad()
@@ -60,7 +60,7 @@ def run(bench: Bench) -> Iterator[Row]:
     parts = bench.race(
         {
             "voxelising": lambda: network.voxelize(points, batch),
-            "pasting, on the host": lambda: paster(cloud, nothing, random),
+            "pasting, on the host": lambda: gt_sampler(cloud, nothing, random),
             f"targets for {OBJECTS} objects a cloud": lambda: make_targets(settings, objects, maps.heat.shape),
             "decoding, with the box branches and NMS": lambda: network.decode(maps),
         }

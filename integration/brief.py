@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 import lidar_models_trees as trees
-from lidar_models.datasets import few_shot_splits
-from lidar_models.datasets.coco_export import export_coco
+from lidar_models.datasets.coco.export import export_coco
+from lidar_models.datasets.few_shot import splits as few_shot_splits
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import TINY_SENSOR, narrow

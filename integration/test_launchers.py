@@ -10,7 +10,7 @@ import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
 from lidar_models import evaluate, load_model, train
-from lidar_models.prediction import predict_files
+from lidar_models.engine.predict import predict_files
 from lidar_models.ranks import launcher
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import TINY, TINY_SENSOR, narrow
@@ -26,12 +26,12 @@ JOBS = {
 PROGRAM = """
 import json, os, sys, torch
 from lidar_models import cli
-from lidar_models.training.learner import Learner
+from lidar_models.engine.lightning_module import TrainingModule
 
 def keep(learner):
     torch.save(dict(learner.named_parameters()), f"{out}-rank{learner.global_rank}.pt")
 
-Learner.on_train_end = keep
+TrainingModule.on_train_end = keep
 for out, (data, settings) in json.loads(sys.argv[1]).items():
     changes = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
     for words in (

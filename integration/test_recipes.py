@@ -15,7 +15,7 @@ from integration.brief import brief
 from integration.reproduce.runs import Run, Workshop
 from lidar_models import create_model, evaluate, load_model, save_model, train
 from lidar_models.datasets import open_dataset
-from lidar_models.prediction import predict_files
+from lidar_models.engine.predict import predict_files
 from lidar_models.recipes import RECIPES
 from lidar_models.tasks import TASKS
 

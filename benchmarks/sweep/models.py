@@ -19,10 +19,10 @@ from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator.formats.kitti import CAMERA
 from lidar_models.structures.boxes import Boxes
-from lidar_models.structures.images import Photo
+from lidar_models.structures.images import Image
 from lidar_models.structures.rgbd import RGBD
+from lidar_models.tasks.detect_mono.targets import encode_targets
 from lidar_models.transforms.images import framed
-from lidar_models.transforms.sights import sights_of
 from serialize_pc.nn import SerializedAttention
 
 SMALL = {
@@ -123,12 +123,12 @@ def _on_pictures(model, given):
 
     def loss():
         if task == "detect-mono":
-            car = sights_of(Boxes(CAR, np.zeros(1, int)), CAMERA, view)
+            car = encode_targets(Boxes(CAR, np.zeros(1, int)), CAMERA, view)
             return sum(network.loss(model(view.image[None], torch.ones(1)), car).values())
         output = model(view.image[None])
         return output.square().mean() if task == "classify" else sum(network.loss(output, thing).values())
 
-    return lambda: model.predict(Photo(image, CAMERA)), loss
+    return lambda: model.predict(Image(image, CAMERA)), loss
 
 
 def _flops(model: nn.Module, infer) -> float:

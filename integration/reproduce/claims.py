@@ -14,7 +14,7 @@ import torch
 from integration.reproduce.runs import Run, Workshop
 from lidar_models import create_model, evaluate
 from lidar_models.datasets import SemanticKITTI
-from lidar_models.predictors.folder import load_model
+from lidar_models.engine.model_folder import load_model
 
 SEEDS = 0, 1, 2
 LARGE = "car", "truck", "other-vehicle", "building"

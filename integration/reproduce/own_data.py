@@ -9,8 +9,8 @@ from integration.reproduce.claims import LINK, UNVALIDATED, scores_of
 from integration.reproduce.runs import Run, Workshop
 from lidar_models import load_model
 from lidar_models.datasets import OwnScans
-from lidar_models.datasets.tiles import centre_of
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
+from lidar_models.structures.tiles import centre_of
 
 OUSTER = Run("ouster-0", "link-semantickitti-small", "ouster", UNVALIDATED | {"data.val": "08", "data.ignore": 0})
 SURVEY = Run("survey-0", "link-semantickitti-small", "survey", UNVALIDATED | {"steps": 500})

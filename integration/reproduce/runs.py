@@ -9,7 +9,7 @@ from typing import Any
 from integration.ouster import write_ouster
 from lidar_models import import_checkpoint, load_recipe, train
 from lidar_models.datasets import SemanticKITTI
-from lidar_models.datasets.coco_export import export_coco
+from lidar_models.datasets.coco.export import export_coco
 from lidar_models.simulator import simulate
 
 SIMULATED = {

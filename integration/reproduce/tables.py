@@ -11,8 +11,8 @@ from integration.reproduce.published import S3DIS_ROOMS, SIZES, Row
 from integration.reproduce.runs import Run, Workshop
 from lidar_models import evaluate, load_model, load_recipe
 from lidar_models.datasets import DATASETS
+from lidar_models.engine.predict import write_submission
 from lidar_models.files.saving import atomic
-from lidar_models.prediction import write_submission
 from lidar_models.ranks import Ranks, launched_ranks
 from lidar_models.tasks import TASKS
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from lidar_models import import_checkpoint
-from lidar_models.checkpoints.centerpoint import convert_weights
+from lidar_models.engine.importers.centerpoint import convert_weights
 from lidar_models.models.centerpoint import CenterPoint
 from linkconv import LinKBlock, SparseTensor
 from rangeview import box_iou_bev

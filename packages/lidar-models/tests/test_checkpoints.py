@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from lidar_models import import_checkpoint, load_model
-from lidar_models.checkpoints.checkpoint import read_checkpoint
-from lidar_models.checkpoints.link import convert_weights
-from lidar_models.recipes import load_recipe
+from lidar_models.engine.importers.checkpoint import read_checkpoint
+from lidar_models.engine.importers.link import convert_weights
+from lidar_models.engine.recipe_files import load_recipe
 from linkconv import SparseTensor
 
 CASES = {

@@ -11,7 +11,7 @@ from PIL import Image
 
 from lidar_models import load_model, read_cloud
 from lidar_models.datasets.semantickitti import CLASSES, label_file, read_label_file
-from lidar_models.demo import run_demo
+from lidar_models.engine.demo import run_demo
 from lidar_models.pictures.clouds import COLOURS, draw_cloud
 from lidar_models.recipes import RECIPES
 from lidar_models_fixtures import first_scan

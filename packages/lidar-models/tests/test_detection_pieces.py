@@ -11,10 +11,10 @@ from lidar_models.datasets import KITTI, Boxes, OwnScenes
 from lidar_models.datasets.clips import Clip
 from lidar_models.metrics.detection import detection_scores
 from lidar_models.simulator import simulate, simulate_sequence
-from lidar_models.training import stock
-from lidar_models.training.detection import DetectionBatches, balanced
+from lidar_models.tasks.detect import gt_database
+from lidar_models.tasks.detect.learner import DetectionBatches, balanced
 from lidar_models.transforms import Augmentation
-from lidar_models.transforms.pasting import Paster, Pasting
+from lidar_models.transforms.gt_sampling import GTSampler, GTSampling
 from lidar_models_fixtures import TINY_SENSOR
 from rangeview import box_iou_bev, count_points_in_boxes, points_in_boxes
 
@@ -57,7 +57,7 @@ def clips():
     ]
 
 
-PASTING = Pasting(up_to={"CAR": 40, "other": 1})
+PASTING = GTSampling(up_to={"CAR": 40, "other": 1})
 
 
 def recipe_and_config():
@@ -67,9 +67,11 @@ def recipe_and_config():
 
 def test_pasting_tops_a_frame_up_without_collisions(clips):
     _, config = recipe_and_config()
-    paster = Paster(PASTING, stock.load_stock(clips[1:], [], PASTING, config, 0, None), config.classes)
+    gt_sampler = GTSampler(
+        PASTING, gt_database.load_gt_database(clips[1:], [], PASTING, config, 0, None), config.classes
+    )
     points, own = config.network_input(clips[0].cloud)[0], clips[0].labels
-    fuller, objects = paster(points, own, np.random.default_rng(0))
+    fuller, objects = gt_sampler(points, own, np.random.default_rng(0))
     new, added = torch.from_numpy(objects.boxes[len(own) :]), fuller[: -len(points)]
     assert torch.equal(fuller[-len(points) :], points)
     assert (own.box_labels == 0).sum() + 3 < (objects.box_labels == 0).sum() <= 40
@@ -81,23 +83,25 @@ def test_pasting_tops_a_frame_up_without_collisions(clips):
 
 def test_pasting_switches_itself_off(clips):
     recipe, config = recipe_and_config()
-    paster = Paster(PASTING, stock.load_stock(clips[1:], [], PASTING, config, 0, None), config.classes)
-    batches = DetectionBatches(clips[:1], recipe, config, 0, 1, paster=paster, pasting_draws=2)
+    gt_sampler = GTSampler(
+        PASTING, gt_database.load_gt_database(clips[1:], [], PASTING, config, 0, None), config.classes
+    )
+    batches = DetectionBatches(clips[:1], recipe, config, 0, 1, gt_sampler=gt_sampler, pasting_draws=2)
     assert [len(batches[step].labels.boxes) > len(clips[0].labels) for step in range(4)] == [True, True, False, False]
 
 
 def test_a_large_stock_is_cached_until_the_data_changes(clips, tmp_path, monkeypatch):
-    monkeypatch.setattr(stock, "CACHED_FROM_FRAMES", 8)
+    monkeypatch.setattr(gt_database, "CACHED_FROM_FRAMES", 8)
     monkeypatch.setattr("lidar_models.files.cache.user_cache_path", lambda name: tmp_path)
     config, labels = recipe_and_config()[1], [clip.labels for clip in clips]
-    first, second = (stock.load_stock(clips, labels, PASTING, config, workers, "a") for workers in (2, 0))
+    first, second = (gt_database.load_gt_database(clips, labels, PASTING, config, workers, "a") for workers in (2, 0))
     assert first.points.tobytes() == second.points.tobytes()
     assert not second.points.flags.writeable
-    dimmer = stock.load_stock(
+    dimmer = gt_database.load_gt_database(
         clips, labels, PASTING, config.model_copy(update={"input_channels": tuple("xyz")}), 0, "a"
     )
     assert dimmer.points.shape == (len(first.points), 3)
-    points = Paster(PASTING, second, config.classes)(torch.zeros(0, 4), cars([]), np.random.default_rng(0))[0]
+    points = GTSampler(PASTING, second, config.classes)(torch.zeros(0, 4), cars([]), np.random.default_rng(0))[0]
     assert len(points) > 50
 
 
@@ -108,10 +112,10 @@ def test_the_stocks_key_changes_with_the_points_of_any_frame(tmp_path, layout):
     for scan in scans:
         scan.with_suffix(".txt").write_text("5 0 0 4 2 1.5 0 car")
     root = tmp_path if layout is KITTI else scans[0].parent
-    before = stock.points_fingerprint(layout(root), "train")
-    assert before == stock.points_fingerprint(layout(root), "train")
+    before = gt_database.points_fingerprint(layout(root), "train")
+    assert before == gt_database.points_fingerprint(layout(root), "train")
     (np.fromfile(scans[1], "<f4") * np.float32(0.9)).tofile(scans[1])
-    assert before != stock.points_fingerprint(layout(root), "train")
+    assert before != gt_database.points_fingerprint(layout(root), "train")
 
 
 def test_balanced_sampling_draws_each_class_as_often():

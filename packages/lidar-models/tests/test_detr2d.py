@@ -14,7 +14,7 @@ from transformers.loss.loss_for_object_detection import HungarianMatcher, ImageL
 
 from lidar_models import create_model, evaluate, load_model, read_image, train
 from lidar_models.datasets import COCO, SUNRGBD
-from lidar_models.datasets.coco_export import export_coco
+from lidar_models.datasets.coco.export import export_coco
 from lidar_models.files.kitti_objects import read_objects
 from lidar_models.metrics.coco import coco_scores
 from lidar_models.models.detection import BoxBatch

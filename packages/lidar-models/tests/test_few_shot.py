@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from lidar_models import evaluate, load_model, read_image, train
-from lidar_models.datasets import CIFARFS, FC100, ImageFolders, MiniImageNet, few_shot_splits
+from lidar_models.datasets import CIFARFS, FC100, ImageFolders, MiniImageNet
+from lidar_models.datasets.few_shot import splits as few_shot_splits
 from lidar_models.metrics.episodes import episode_scores
 from lidar_models.simulator import simulate
 

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lidar_models.datasets.nuscenes import NuScenesLidarseg
+from lidar_models.datasets.nuscenes.lidarseg import NuScenesLidarseg
 from lidar_models.datasets.s3dis import S3DIS, read_object
-from lidar_models.datasets.scannet import ScanNet
-from lidar_models.datasets.scannet200 import ScanNet200
-from lidar_models.datasets.scannet_scene import vertex_normals
-from lidar_models.datasets.scannet_splits import VAL_SCENES
-from lidar_models.datasets.waymo import Waymo
+from lidar_models.datasets.scannet.scannet200 import ScanNet200
+from lidar_models.datasets.scannet.scene import vertex_normals
+from lidar_models.datasets.scannet.segmentation import ScanNet
+from lidar_models.datasets.scannet.splits import VAL_SCENES
+from lidar_models.datasets.waymo.dataset import Waymo
 from lidar_models.files.clouds.pointcept import read_scene_folder, read_scene_labels
 from lidar_models_trees import SCANNET_SCENES, ply, save, save_fields, write_s3dis, write_scannet
 

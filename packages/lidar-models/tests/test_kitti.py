@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lidar_models import read_cloud
-from lidar_models.datasets.kitti import KITTI
-from lidar_models.datasets.kitti_splits import split_names
+from lidar_models.datasets.kitti.dataset import KITTI
+from lidar_models.datasets.kitti.splits import split_names
 from lidar_models.files.kitti_objects import parse_objects, read_objects
 from lidar_models.metrics.kitti import score_folders
 from lidar_models.simulator import simulate
@@ -209,5 +209,5 @@ def test_a_faulty_line_is_named(field, fault, scored):
 
 
 def test_readers_import_no_torch():
-    modules = "lidar_models.datasets.kitti, lidar_models.datasets.nuscenes_detection"
+    modules = "lidar_models.datasets.kitti, lidar_models.datasets.nuscenes.detection"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)

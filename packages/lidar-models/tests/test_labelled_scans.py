@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lidar_models import train
 from lidar_models.datasets import open_dataset
-from lidar_models.training.labelled_scans import read_scan_list
+from lidar_models.datasets.scan_lists import read_scan_list
 from lidar_models_fixtures import narrow
 from lidar_models_trees import write_nuscenes
 
@@ -53,10 +53,11 @@ def test_an_entry_must_match_one_scan(tmp_path, text, message):
         read_scan_list(tmp_path / "a.txt", FRAMES)
 
 
-def test_a_run_keeps_the_labels_of_the_listed_scans(streets, tmp_path):
+@pytest.mark.parametrize("method", ["lasermix", "supervised"])
+def test_a_run_keeps_the_labels_of_the_listed_scans(streets, tmp_path, method):
     frames, listed = open_dataset(streets, "semantickitti").frames("train"), tmp_path / "a.txt"
     listed.write_text(f"{authors_path(frames[3])}\n{authors_path(frames[1])}\n")
-    settings = narrow(FIDNET) | {"steps": 1, "validations": 0, "semi": {"labelled": str(listed), "label_share": 0.8}}
+    settings = narrow(FIDNET) | {"steps": 1, "validations": 0, "semi": {"labelled": str(listed), "method": method}}
     train(FIDNET, streets, out=tmp_path / "run", settings=settings, device="cpu")
     assert json.loads((tmp_path / "run/split.json").read_text()) == {"scans": 5, "labelled": [1, 3]}
     listed.write_text(authors_path(frames[0]))

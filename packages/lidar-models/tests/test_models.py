@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from lidar_models import Cloud, create_model, load_model, load_recipe, read_cloud, save_model
+from lidar_models.engine.model_folder import read_config
 from lidar_models.models.cylinder3d import Cylinder3D
 from lidar_models.models.fidnet import FIDNet
 from lidar_models.models.link import LinKEncoderOnly, LinKUNet, MinkUNet
-from lidar_models.predictors.folder import assemble, read_config
 from lidar_models.recipes import RECIPES
+from lidar_models.tasks import assemble
 from lidar_models_fixtures import first_scan, narrow
 
 COS = {"kernel": "cos", "groups": 2}

@@ -20,8 +20,8 @@ from lidar_models.models.monodetr.deformable import DeformableAttention
 from lidar_models.models.monodetr.depth import depth_map_loss
 from lidar_models.models.monodetr.predictions import Predictions, detections, set_losses
 from lidar_models.simulator import simulate
+from lidar_models.tasks.detect_mono.targets import decode_targets, encode_targets, focal_length
 from lidar_models.transforms.images import ImageAugmentation, framed
-from lidar_models.transforms.sights import boxes_of, focal_length, sights_of
 
 SMALL = "monodetr-kitti-small"
 
@@ -57,7 +57,7 @@ def test_sights_agree_with_kittis_own_labels(samples):
     for frame in data.frames("trainval"):
         (image, camera), objects = data.labelled_photo(frame)
         lines, view = read_objects([frame.parent.parent / "label_2" / f"{frame.stem}.txt"]), framed(image, (96, 320))
-        sights, lines = sights_of(objects, camera, view), lines[lines.types != "dontcare"]
+        sights, lines = encode_targets(objects, camera, view), lines[lines.types != "dontcare"]
         cars = (sights.labels == 0).numpy() & (lines.truncations == 0)
         np.testing.assert_allclose(sights.depths[cars], lines.boxes[cars, 5], atol=1e-3)
         np.testing.assert_allclose(np.sin(sights.alphas.numpy() - lines.alphas)[cars], 0, atol=0.05)
@@ -72,7 +72,7 @@ def test_sights_agree_with_kittis_own_labels(samples):
 def test_the_labels_themselves_cost_little_and_decode_back(kitti, seed):
     (image, camera), objects = KITTIImages(kitti).photos("trainval")[seed]
     view, settings = ImageAugmentation(zoom=0.1, shift=0.05)(image, (96, 320), np.random.default_rng(seed)), MonoDETR()
-    sights = sights_of(objects, camera, view)
+    sights = encode_targets(objects, camera, view)
     (bins, rests), known = to_bins(sights.alphas, 12), sights.labels >= 0
     boxes = torch.cat([sights.centres, (sights.rectangles - sights.centres.repeat(1, 2)).abs()], dim=1)
     logits = 60.0 * (sights.labels[:, None] == torch.arange(3)) - 30
@@ -89,7 +89,7 @@ def test_the_labels_themselves_cost_little_and_decode_back(kitti, seed):
     terms = set_losses(settings, output, sights)
     assert known.any()
     assert all(abs(term) < 1e-4 for name, term in terms.items() if name != "depth_map")
-    found, wanted = boxes_of(detections(settings, output), camera, view), objects[known.numpy()]
+    found, wanted = decode_targets(detections(settings, output), camera, view), objects[known.numpy()]
     np.testing.assert_allclose(found.boxes[:, :6], wanted.boxes[:, :6], atol=2e-3)
     np.testing.assert_allclose(np.cos(found.boxes[:, 6] - wanted.boxes[:, 6]), 1, atol=1e-5)
 
@@ -110,7 +110,7 @@ def test_a_frame_with_no_objects_reaches_every_weight(kitti):
     )
     view = framed(image, (128, 416))
     with torch.autocast("cpu", torch.bfloat16):
-        terms = model.network.loss(model(view.image[None], torch.ones(1)), sights_of(objects[:0], camera, view))
+        terms = model.network.loss(model(view.image[None], torch.ones(1)), encode_targets(objects[:0], camera, view))
     sum(terms.values()).backward()
     assert all(value.grad.isfinite().all() for value in model.parameters())
     with pytest.raises(ValueError, match="needs the picture's camera"):

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from lidar_models.datasets import nuscenes_index
-from lidar_models.datasets.nuscenes import NuScenesLidarseg
-from lidar_models.datasets.nuscenes_splits import SCENE_NAMES
-from lidar_models.datasets.nuscenes_tables import NuScenesTables
+from lidar_models.datasets.nuscenes import index as nuscenes_index
+from lidar_models.datasets.nuscenes.lidarseg import NuScenesLidarseg
+from lidar_models.datasets.nuscenes.splits import SCENE_NAMES
+from lidar_models.datasets.nuscenes.tables import NuScenesTables
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import TINY_SENSOR
 from lidar_models_trees import move, write_nuscenes

@@ -11,9 +11,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lidar_models.datasets import nuscenes_annotations, nuscenes_index
-from lidar_models.datasets.nuscenes_detection import NuScenesDetection
-from lidar_models.datasets.nuscenes_tables import pose_matrix
+from lidar_models.datasets.nuscenes import annotations as nuscenes_annotations
+from lidar_models.datasets.nuscenes import index as nuscenes_index
+from lidar_models.datasets.nuscenes.detection import NuScenesDetection
+from lidar_models.datasets.nuscenes.tables import pose_matrix
 from lidar_models.files.nuscenes_results import ATTRIBUTES, BOX, CLASSES, read_results, write_results
 from lidar_models.metrics.nuscenes import detection_scores
 from lidar_models.simulator import simulate

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from lidar_models.datasets.nuscenes_detection import NuScenesDetection
+from lidar_models.datasets.nuscenes.detection import NuScenesDetection
 from lidar_models.files.nuscenes_results import ATTRIBUTES, CLASSES
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import TINY_SENSOR

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lidar_models import load_recipe
+from lidar_models.core.muon import Muon
 from lidar_models.metrics.segmentation import confusion_matrix, segmentation_scores
 from lidar_models.models.link import MinkUNet
 from lidar_models.models.losses import cross_entropy, lovasz_softmax
-from lidar_models.recipes.muon import Muon
 from lidar_models.transforms import Augmentation, VoxelSampling
 
 LABELS = st.integers(-1, 3)

@@ -8,10 +8,10 @@ import torch
 from integration.ouster import write_ouster
 from lidar_models import create_model, evaluate, load_model, load_recipe, read_cloud, train
 from lidar_models.datasets import KITTI, OwnScans, OwnScenes, SemanticKITTI
+from lidar_models.engine.planning import make_plan
 from lidar_models.files.detections import read_boxes
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
-from lidar_models.training.planning import make_plan
 from lidar_models.transfer import transfer_weights
 from lidar_models_fixtures import TINY, TINY_SENSOR, PointNetwork, random_scan, write_scans
 

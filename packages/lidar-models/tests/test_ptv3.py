@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from lidar_models import create_model, import_checkpoint, load_model, load_recipe
-from lidar_models.checkpoints.pointcept import convert_weights
+from lidar_models.engine.importers.pointcept import convert_weights
 from lidar_models.models.ptv3 import PointTransformerV3, PTv3
 from lidar_models_fixtures import TINY_PTV3
 from linkconv import SparseTensor

@@ -12,9 +12,9 @@ from lidar_models.pictures.receptive_field import (
     gradient_magnitudes,
     receptive_field,
 )
-from lidar_models.predictors.detector import Detector
-from lidar_models.predictors.segmenter import Segmenter
 from lidar_models.structures.cloud import Cloud
+from lidar_models.tasks.detect.predictor import Detector
+from lidar_models.tasks.segment.predictor import Segmenter
 from lidar_models_fixtures import TINY_PTV3, PointNetwork
 from linkconv import SparseConv3d, SparseTensor, SubmanifoldConv3d
 

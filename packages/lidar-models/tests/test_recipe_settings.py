@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lidar_models import create_model, load_recipe
 from lidar_models.cli.options import parse_settings
-from lidar_models.predictors.folder import read_config
+from lidar_models.engine.model_folder import read_config
 from lidar_models.recipes import RECIPES
 
 LINK, DETECTOR = "link-semantickitti-small", "link-centerpoint-kitti-small"

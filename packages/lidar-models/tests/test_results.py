@@ -10,7 +10,7 @@ import pytest
 
 from lidar_models import create_model, evaluate, save_model, train
 from lidar_models.datasets import OwnData, OwnScans, OwnScenes, SemanticKITTI
-from lidar_models.predictors.segmenter import Segmenter
+from lidar_models.tasks.segment.predictor import Segmenter
 from lidar_models_fixtures import QUICK, QUICK_RECIPE, random_scan, write_scan, write_scans
 
 

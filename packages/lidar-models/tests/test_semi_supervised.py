@@ -16,7 +16,7 @@ from lidar_models.datasets.clips import Clip
 from lidar_models.metrics.prior import partition_priors
 from lidar_models.models.cylinder3d import Cylinder3D
 from lidar_models.models.fidnet import FIDNet
-from lidar_models.training.segmentation import SegmentationBatches
+from lidar_models.tasks.segment.learner import SegmentationBatches
 from lidar_models_fixtures import TINY, PointNetwork, first_scan, narrow
 
 FIDNET, CYLINDER, LINK = (

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lidar_models.datasets.scannet_detection import PREPARED, ScanNetDetection
+from lidar_models.datasets.scannet.detection import PREPARED, ScanNetDetection
 from lidar_models_trees import SCANNET_SCENES, write_scannet
 
 

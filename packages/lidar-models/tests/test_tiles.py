@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from lidar_models import Cloud, create_model, load_model, load_recipe, read_cloud, train
+from lidar_models.core.tiling import tiled
 from lidar_models.datasets import OwnScans
 from lidar_models.datasets.clips import Clip
-from lidar_models.datasets.tiles import Tiles
 from lidar_models.models.detection import BoxBatch
-from lidar_models.predictors.folder import assemble
-from lidar_models.training.tiling import tiled
+from lidar_models.structures.tiles import Tiles
+from lidar_models.tasks import assemble
 from lidar_models_fixtures import write_las
 
 UTM = np.array([500_000, 4_000_000, 300])

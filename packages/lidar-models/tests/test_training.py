@@ -11,10 +11,11 @@ import torch
 from safetensors.torch import load_file
 
 from lidar_models import Cloud, create_model, evaluate, load_model, load_recipe, train
+from lidar_models.core.batches import passes_per_step
 from lidar_models.datasets import Scan, SemanticKITTI
 from lidar_models.datasets.clips import Clip
-from lidar_models.training.batches import passes_per_step
-from lidar_models.training.segmentation import SegmentationBatches, SegmentationLearner
+from lidar_models.engine.lightning_module import TrainingModule
+from lidar_models.tasks.segment.learner import SegmentationBatches
 from lidar_models_fixtures import TINY, TINY_PTV3, PointNetwork
 
 RECIPE = "link-semantickitti-small"
@@ -87,7 +88,7 @@ lidar_models.train({RECIPE!r}, {str(streets)!r}, out={str(tmp_path / "killed")!r
 
 def test_the_best_validation_is_kept_across_a_resume(streets, tmp_path, monkeypatch):
     scores = iter([1, 9, 3, 2])
-    monkeypatch.setattr(SegmentationLearner, "validate", lambda task: {"miou": next(scores)})
+    monkeypatch.setattr(TrainingModule, "validate", lambda task: {"miou": next(scores)})
     options = {"out": tmp_path, "settings": TINY | {"validations": 4, "keep": "best"}, "device": "cpu"}
     train(RECIPE, streets, stop_after=2, **options)
     best = weights(tmp_path)

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from lidar_models import Cloud, create_model, load_recipe
 from lidar_models.datasets.clips import Clip
 from lidar_models.models.ptv3 import PTv3
-from lidar_models.training.segmentation import SegmentationBatches
+from lidar_models.tasks.segment.learner import SegmentationBatches
 from lidar_models.transforms import Augmentation, View, Voting, VoxelSampling
 from lidar_models.transforms.normals import estimate_normals
 from lidar_models_fixtures import TINY_PTV3

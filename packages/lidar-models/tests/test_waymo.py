@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 from torch.utils.data import DataLoader
 
-from lidar_models.datasets.waymo import Waymo
-from lidar_models.datasets.waymo_masks import read_masks
+from lidar_models.datasets.waymo.dataset import Waymo
+from lidar_models.datasets.waymo.masks import read_masks
 from lidar_models_trees import (
     WAYMO_SCORED,
     WAYMO_SEGMENTS,

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lidar_models.core.config import ModelConfig
+from lidar_models.core.model import Model
 from lidar_models.models.base import OwnNetwork
-from lidar_models.predictors.base import Model
-from lidar_models.predictors.config import ModelConfig
 from lidar_models.support.weights import check_weights, misfits
 
 # Weights of PiMAE, each under the names of the module that takes them.

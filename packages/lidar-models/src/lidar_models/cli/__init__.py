@@ -3,10 +3,13 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
-from lidar_models.cli import drawing, making, running
+from lidar_models.cli import data, evaluate, info, predict, show, train
+
+TRACEBACK = "--traceback"
 
 app = typer.Typer(
     help="Train, score and run LiDAR models.", no_args_is_help=True, add_completion=False,
@@ -14,24 +17,31 @@ app = typer.Typer(
 )  # fmt: skip
 
 COMMANDS = {
-    "demo": making.demo,
-    "list": making.list_recipes,
-    "info": making.info,
-    "simulate": making.simulate,
-    "export-coco": making.export_coco,
-    "train": making.train,
-    "import": making.import_checkpoint,
-    "eval": running.evaluate,
-    "predict": running.predict,
-    "submit": running.submit,
-    "score": running.score,
-    "show": drawing.show,
-    "show-mix": drawing.show_mix,
-    "show-prior": drawing.show_prior,
-    "receptive-field": drawing.receptive_field,
+    "demo": train.demo,
+    "list": info.list_recipes,
+    "info": info.info,
+    "simulate": data.simulate,
+    "export-coco": data.export_coco,
+    "train": train.train,
+    "import": train.import_checkpoint,
+    "eval": evaluate.evaluate,
+    "predict": predict.predict,
+    "submit": predict.submit,
+    "score": evaluate.score,
+    "show": show.show,
+    "show-mix": show.show_mix,
+    "show-prior": show.show_prior,
+    "receptive-field": show.receptive_field,
 }
 for name, command in COMMANDS.items():
     app.command(name)(command)  # type: ignore[type-var]
+
+
+@app.callback()
+def options(
+    traceback: Annotated[bool, typer.Option(TRACEBACK, help="Show the traceback behind a one-line error.")] = False,
+) -> None:
+    """`main` reads this switch itself, so that it may stand anywhere on the line."""
 
 
 def main() -> None:
@@ -39,7 +49,9 @@ def main() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     try:
-        app()
+        app([argument for argument in sys.argv[1:] if argument != TRACEBACK])
     except (ValueError, OSError, ImportError, MemoryError) as error:
+        if TRACEBACK in sys.argv:
+            raise
         # An error from a data-loading worker arrives with its traceback in front.
         sys.exit(f"error: {(str(error).strip() or repr(error)).splitlines()[-1]}")

@@ -19,6 +19,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON."
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results that exist.")]
 Alone = Annotated[bool, typer.Option("--no-past", help="Show a multi-frame model each cloud alone.")]
 Others = Annotated[list[Path] | None, typer.Option("--ensemble", help="A further run to average with; repeatable.")]
+Network = Annotated[
+    str | None, typer.Option(metavar="MODULE:CLASS", help="Your own network. Its module may lie in this directory.")
+]
 Support = Annotated[Path | None, typer.Option(help="For a classifier: a few pictures of each class, in folders.")]
 IntensityScale = Annotated[float | None, typer.Option(help="The files' strongest intensity, such as 255.")]
 Columns = Annotated[str | None, typer.Option(help="The columns of files with no header, such as x,y,z,intensity,time.")]

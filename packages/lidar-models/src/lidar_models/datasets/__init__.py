@@ -5,23 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from lidar_models.datasets.base import Benchmark, Dataset, DetectionBenchmark, DetectionDataset, Layout, Scan
-from lidar_models.datasets.coco import COCO
-from lidar_models.datasets.few_shot import CIFARFS, FC100, ImageFolders, MiniImageNet
-from lidar_models.datasets.kitti import KITTI
+from lidar_models.datasets.coco.dataset import COCO
+from lidar_models.datasets.few_shot.dataset import CIFARFS, FC100, ImageFolders, MiniImageNet
+from lidar_models.datasets.kitti.dataset import KITTI
+from lidar_models.datasets.kitti.simulated import SimulatedStreets
 from lidar_models.datasets.kitti_images import KITTIImages
-from lidar_models.datasets.nuscenes import NuScenesLidarseg
-from lidar_models.datasets.nuscenes_detection import NuScenesDetection
+from lidar_models.datasets.nuscenes.detection import NuScenesDetection
+from lidar_models.datasets.nuscenes.lidarseg import NuScenesLidarseg
 from lidar_models.datasets.own import OwnData, OwnScans, OwnScenes
 from lidar_models.datasets.reading import NotThisLayoutError
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.s3dis import S3DIS
-from lidar_models.datasets.scannet import ScanNet
-from lidar_models.datasets.scannet200 import ScanNet200
-from lidar_models.datasets.scannet_detection import ScanNetDetection
+from lidar_models.datasets.scannet.detection import ScanNetDetection
+from lidar_models.datasets.scannet.scannet200 import ScanNet200
+from lidar_models.datasets.scannet.segmentation import ScanNet
 from lidar_models.datasets.semantickitti import ScribbleKITTI, SemanticKITTI
-from lidar_models.datasets.simulated import SimulatedStreets
 from lidar_models.datasets.sunrgbd import SUNRGBD
-from lidar_models.datasets.waymo import Waymo
+from lidar_models.datasets.waymo.dataset import Waymo
 from lidar_models.structures.boxes import Boxes, Scene
 from lidar_models.support.settings import look_up
 

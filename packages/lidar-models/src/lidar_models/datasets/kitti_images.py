@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.kitti import KITTI
+from lidar_models.datasets.kitti.dataset import KITTI
 from lidar_models.files.images import read_image
 from lidar_models.files.kitti_camera import Camera
-from lidar_models.structures.images import LabelledPhoto, Photo
+from lidar_models.structures.images import Image, LabelledImage
 
 
 class KITTIImages(KITTI):
@@ -17,18 +17,18 @@ class KITTIImages(KITTI):
     task = "detect-mono"
     inputs: ClassVar[tuple[str, str]] = "image_2", ".png"
 
-    def photos(self, split: str) -> Sequence[LabelledPhoto]:
+    def photos(self, split: str) -> Sequence[LabelledImage]:
         self.scenes(split)  # which checks that all have labels
         return OnDemand(self.frames(split), self.labelled_photo)
 
-    def labelled_photo(self, frame: Path) -> LabelledPhoto:
-        return LabelledPhoto(read_photo(frame), self.objects(frame))
+    def labelled_photo(self, frame: Path) -> LabelledImage:
+        return LabelledImage(read_photo(frame), self.objects(frame))
 
 
-def read_photo(path: Path) -> Photo:
+def read_photo(path: Path) -> Image:
     """With KITTI's calibration file of its name: in `calib` beside its folder, or beside it."""
     files = path.absolute().parent.parent / "calib" / f"{path.stem}.txt", path.with_suffix(".txt")
     image = read_image(path)
     if (calibration := next(filter(Path.is_file, files), None)) is None:
         raise FileNotFoundError(f"{path} needs its camera: KITTI's calibration file, as {files[0]} or {files[1]}")
-    return Photo(image, Camera.read(calibration, path))
+    return Image(image, Camera.read(calibration, path))

@@ -10,7 +10,7 @@ from typing import Any
 
 
 @contextmanager
-def naming(path: Path, *errors: type[Exception]) -> Iterator[None]:
+def naming(path: Path | str, *errors: type[Exception]) -> Iterator[None]:
     """Turn what parsing a damaged file raises into a ValueError that names the file."""
     caught: tuple[type[Exception], ...] = (ValueError, TypeError, IndexError, *errors)
     try:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from lidar_models.datasets.kitti_results import pair_files
+from lidar_models.datasets.kitti.results import pair_files
 from lidar_models.files.kitti_objects import KittiObjects, read_objects
 from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
 from rangeview import box_iou_3d, box_iou_bev

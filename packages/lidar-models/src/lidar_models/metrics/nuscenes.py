@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lidar_models.datasets.nuscenes_annotations import BICYCLE_RACK
-from lidar_models.datasets.nuscenes_tables import pose_matrix
+from lidar_models.datasets.nuscenes.annotations import BICYCLE_RACK
+from lidar_models.datasets.nuscenes.tables import pose_matrix
 from lidar_models.files.nuscenes_results import BOX, CLASSES, headings
 from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
 

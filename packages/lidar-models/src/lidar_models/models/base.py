@@ -1,12 +1,14 @@
 """The settings that a network is built from."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from pydantic import JsonValue, model_validator
 from torch import Tensor, nn
 
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from lidar_models.models.voxels import nearest_cells
 from lidar_models.support.settings import Settings
 
@@ -47,14 +49,28 @@ class Architecture(Settings):
 
 
 class OwnNetwork(Architecture):
-    """A user's module. Its code is not stored, so loading needs an instance of it."""
+    """A user's network. A model folder holds its class's name and arguments, and never makes us import its code."""
 
     task = None
     name: str = "own"
     class_name: str
+    arguments: dict[str, JsonValue] | None = None  # after `in_channels` and `classes`; None for a ready-made instance
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _gather_arguments(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        """Any other `model.*` setting is an argument of the class."""
+        if isinstance(values, dict) and isinstance(values.get("arguments"), dict):
+            own = {name: value for name, value in values.items() if name in cls.model_fields}
+            further = {name: value for name, value in values.items() if name not in own}
+            values = own | {"arguments": json.loads(json.dumps(own["arguments"] | further, default=repr))}
+        return validate(values)
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
-        raise ValueError(
-            f"this model is a {self.class_name}, whose code is not stored with it; "
-            f"in Python, use load_model(folder, network={self.class_name}(...))"
-        )
+        if self.arguments is None:
+            remedy = f"in Python, use load_model(folder, network={self.class_name}(...))"
+        else:
+            remedy = (
+                f"name its module with --network MODULE:{self.class_name}, or in Python pass network={self.class_name}"
+            )
+        raise ValueError(f"this model is a {self.class_name}, whose code is not stored with it; {remedy}")

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 import linkconv
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import as_input
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d

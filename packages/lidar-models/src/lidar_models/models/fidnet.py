@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import with_intensity
 from rangeview import Projection, project, uniform_beams

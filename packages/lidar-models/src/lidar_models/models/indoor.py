@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.detection import BoxBatch
 from mmae3d import ball_query, gather_points

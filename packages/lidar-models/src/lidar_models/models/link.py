@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import nn
 
 import linkconv
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import VoxelSegmenter, fitted_voxels
 from linkconv import BatchNorm, LinKStage, Pointwise, ResidualBlock, SparseTensor, SubmanifoldConv3d

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import VoxelSegmenter, fitted_voxels, floor_cells
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d

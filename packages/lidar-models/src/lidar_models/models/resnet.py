@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lidar_models.files.errors import import_extra
 from lidar_models.support.settings import Settings
+from lidar_models.support.weights import check_weights
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
 
@@ -86,6 +87,6 @@ def hub_weights(source: str) -> dict[str, Tensor]:
 def load_named(module: nn.Module, stored: Mapping[str, Tensor], source: str) -> None:
     """`stored` may hold more than the module needs."""
     wanted = {name: value for name, value in module.state_dict().items() if not name.endswith("num_batches_tracked")}
-    if wrong := [name for name, value in wanted.items() if name not in stored or stored[name].shape != value.shape]:
-        raise ValueError(f"{len(wrong)} weights of {source} do not fit the network's settings, such as {wrong[0]}")
-    module.load_state_dict({name: stored[name] for name in wanted}, strict=False)
+    taken = {name: stored[name] for name in wanted if name in stored}
+    check_weights(taken, wanted, source=source)
+    module.load_state_dict(taken, strict=False)

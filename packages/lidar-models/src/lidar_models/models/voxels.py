@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lidar_models.datasets.profile import Profile
+from lidar_models.metrics.profile import Profile
 from linkconv import voxelize_cells
 
 

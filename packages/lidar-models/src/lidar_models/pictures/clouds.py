@@ -7,9 +7,9 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.patches import Patch
 
-from lidar_models.datasets.tiles import lies_far
 from lidar_models.pictures.figures import saved_figure
 from lidar_models.structures.cloud import Cloud
+from lidar_models.structures.tiles import lies_far
 
 MAX_POINTS = 400_000  # more are thinned evenly
 UNLABELLED = "#c8c8c8"

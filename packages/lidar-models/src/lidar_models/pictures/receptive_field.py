@@ -12,10 +12,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.patches import Circle
 from torch import Tensor, nn
 
+from lidar_models.core.model import evaluating
 from lidar_models.models.centerpoint import CenterPointNetwork
 from lidar_models.models.voxels import VoxelSegmenter
 from lidar_models.pictures.figures import saved_figure
-from lidar_models.predictors.base import evaluating
 from lidar_models.structures.cloud import Cloud
 from lidar_models.transforms.channels import clipped
 from linkconv import SparseTensor, voxelize, voxelize_cells

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from lidar_models.metrics.reconstruction import hidden_pixels
 from lidar_models.pictures.figures import saved_figure
-from lidar_models.predictors.autoencoder import Autoencoder
 from lidar_models.structures.rgbd import RGBD
+from lidar_models.tasks.pretrain.predictor import Autoencoder
 from mmae3d import points_to_pixels
 
 TITLES = ("input", "visible", "reconstruction")

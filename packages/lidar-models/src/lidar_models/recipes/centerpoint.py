@@ -2,26 +2,26 @@
 
 from typing import Any
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.centerpoint import CenterPoint
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.detect.recipe import DetectionRecipe
 from lidar_models.transforms import Augmentation, View, Voting
 from lidar_models.transforms.channels import INTENSITY, TIME, XYZ
-from lidar_models.transforms.pasting import Pasting
+from lidar_models.transforms.gt_sampling import GTSampling
 
 _PASTED = {
     "car": 2, "truck": 3, "construction_vehicle": 7, "bus": 4, "trailer": 6, "barrier": 2, "motorcycle": 6,
     "bicycle": 6, "pedestrian": 2, "traffic_cone": 2,
 }  # fmt: skip
 
-_NUSCENES = Recipe(
+_NUSCENES = DetectionRecipe(
     model=CenterPoint(),
     dataset="nuscenes",
     input_channels=XYZ + INTENSITY + TIME,
     intensity_scale=255,
     past_frames=9,
     augmentation=Augmentation(max_turn=45, scale=(0.9, 1.1), shift=0.5),
-    pasting=Pasting(up_to=_PASTED),
+    pasting=GTSampling(up_to=_PASTED),
     balance_classes=True,
     optimizer=Optimizer(
         name="adamw",
@@ -45,15 +45,15 @@ _NUSCENES = Recipe(
 )
 
 
-def _front_view(dataset: str, model: CenterPoint, up_to: dict[str, int]) -> Recipe:
+def _front_view(dataset: str, model: CenterPoint, up_to: dict[str, int]) -> DetectionRecipe:
     """Ours: the nuScenes recipe on single scans of what a camera sees."""
     changes: dict[str, Any] = {"model": model, "dataset": dataset, "epochs": 80, "balance_classes": False}
     changes |= {"input_channels": XYZ + INTENSITY, "intensity_scale": 1.0, "past_frames": 0}
-    changes |= {"augmentation": Augmentation(max_turn=45, flip="y"), "pasting": Pasting(up_to=up_to)}
+    changes |= {"augmentation": Augmentation(max_turn=45, flip="y"), "pasting": GTSampling(up_to=up_to)}
     return _NUSCENES.model_copy(update=changes | {"tta": Voting(views=_NUSCENES.tta.views)})
 
 
-def _small(recipe: Recipe, steps: int, network: dict[str, Any], **changes: Any) -> Recipe:
+def _small(recipe: DetectionRecipe, steps: int, network: dict[str, Any], **changes: Any) -> DetectionRecipe:
     """For two CPU cores: coarser voxels, three narrow stages and one task."""
     changes |= {"model": recipe.model.model_copy(update=_SMALL | network), "optimizer": SHORT_RUN}
     return recipe.model_copy(update=changes | {"steps": steps, "batch_size": 1, "validations": 3})

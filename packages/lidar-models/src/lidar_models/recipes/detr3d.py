@@ -1,15 +1,15 @@
 """3DETR's recipes."""
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.detr3d.settings import DETR3D, Costs, LossWeights
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.detect.recipe import DetectionRecipe
 from lidar_models.transforms import Augmentation
 from lidar_models.transforms.channels import XYZ
 
 
-def _published(dataset: str, model: DETR3D, augmentation: Augmentation, rate: float) -> Recipe:
+def _published(dataset: str, model: DETR3D, augmentation: Augmentation, rate: float) -> DetectionRecipe:
     optimizer = Optimizer(name="adamw", learning_rate=rate, weight_decay=0.1, max_gradient_norm=0.1)
-    return Recipe(
+    return DetectionRecipe(
         model=model,
         dataset=dataset,
         input_channels=XYZ,
@@ -22,7 +22,7 @@ def _published(dataset: str, model: DETR3D, augmentation: Augmentation, rate: fl
     )
 
 
-def _small(recipe: Recipe) -> Recipe:
+def _small(recipe: DetectionRecipe) -> DetectionRecipe:
     """For two CPU cores. Its encoder takes the weights of `pimae-rgbd-small`."""
     network = {"points": 4096, "tokens": 384, "radius": 0.3, "neighbours": 16, "group_channels": (32,), "width": 64}
     network |= {"encoder_depth": 2, "queries": 96, "decoder_depth": 3, "decoder_hidden": 128}

@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.groupfree3d.settings import GroupFree3D, LossWeights
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.detect.recipe import DetectionRecipe
 from lidar_models.transforms import Augmentation
 from lidar_models.transforms.channels import XYZ
 
 _ADAMW: dict[str, Any] = {"name": "adamw", "schedule": "drops", "warmup_steps": 0, "max_gradient_norm": 0.1}
 _STEP: dict[str, Any] = {"input_channels": XYZ, "batch_size": 32, "scans_per_pass": 8}
 
-_SUN = Recipe(
+_SUN = DetectionRecipe(
     model=GroupFree3D(size_templates=False, min_objectness=0, weights=LossWeights(sampling=2, objectness=4)),
     dataset="sunrgbd",
     augmentation=Augmentation(max_turn=30, scale=(0.85, 1.15), flip="x"),
@@ -21,7 +21,7 @@ _SUN = Recipe(
     epochs=600,
     **_STEP,
 )
-_SCANNET = Recipe(
+_SCANNET = DetectionRecipe(
     model=GroupFree3D(points=50_000, heading_bins=1, min_objectness=0, deltas=(0.04, 1 / 9, 1)),
     dataset="scannet-boxes",
     augmentation=Augmentation(max_turn=5, scale=(1, 1)),

@@ -2,17 +2,20 @@
 
 from typing import Any
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
+from lidar_models.core.recipe import Recipe
 from lidar_models.models.detr2d import DETR
 from lidar_models.models.few_shot import FewShot
 from lidar_models.models.monodetr import MonoDETR
 from lidar_models.models.resnet import ResNet
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.classify.task import ClassificationRecipe
+from lidar_models.tasks.detect_2d.task import Detection2DRecipe
+from lidar_models.tasks.detect_mono.task import MonoDetectionRecipe
 from lidar_models.transforms.images import ImageAugmentation
 
 _ADAMW: dict[str, Any] = {"name": "adamw", "schedule": "drops", "warmup_steps": 0, "weight_decay": 1e-4}
 
-_DETR = Recipe(
+_DETR = Detection2DRecipe(
     model=DETR(),
     dataset="coco",
     image_augmentation=ImageAugmentation(short_sides=(480, 800)),
@@ -32,7 +35,7 @@ _TUNED_DETR = _DETR.model_copy(
         "batch_size": 8,
     }
 )
-_MONODETR = Recipe(
+_MONODETR = MonoDetectionRecipe(
     model=MonoDETR(),
     dataset="kitti-images",
     classes=("Car",),
@@ -47,7 +50,7 @@ _MONODETR = Recipe(
 
 def _few_shot(dataset: str) -> Recipe:
     """Ours, since the authors give no settings."""
-    return Recipe(
+    return ClassificationRecipe(
         model=FewShot(),
         dataset=dataset,
         image_augmentation=ImageAugmentation(zoom=0.3, shift=0.12, color=0.3),

@@ -2,12 +2,11 @@
 
 from typing import Any
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.base import Architecture
 from lidar_models.models.cylinder3d import Cylinder3D
 from lidar_models.models.fidnet import FIDNet
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
-from lidar_models.recipes.semi import SemiSupervision
+from lidar_models.tasks.segment.recipe import SegmentationRecipe, SemiSupervision
 from lidar_models.transforms import Augmentation, VoxelSampling
 from lidar_models.transforms.channels import INTENSITY, RING, XYZ
 from lidar_models.transforms.mixing import Mixing
@@ -16,11 +15,11 @@ _CYCLE: dict[str, Any] = {"name": "adamw", "schedule": "one-cycle", "momentum": 
 _CYCLE |= {"warmup_share": 0.2, "max_gradient_norm": 10}
 
 
-def _published(model: Architecture, dataset: str) -> Recipe:
+def _published(model: Architecture, dataset: str) -> SegmentationRecipe:
     """Cylinder3D's. FIDNet's was not released, so it gets the same at the rate of the authors' supervised one."""
     kitti, voxels = dataset != "nuscenes-lidarseg", isinstance(model, Cylinder3D)
     threshold, consistency = (0.9, 250) if kitti else (0.95, 500)
-    return Recipe(
+    return SegmentationRecipe(
         model=model,
         dataset=dataset,
         input_channels=XYZ + INTENSITY + (() if kitti or voxels else RING),
@@ -35,7 +34,7 @@ def _published(model: Architecture, dataset: str) -> Recipe:
     )
 
 
-def _small(model: Architecture, points: int | None) -> Recipe:
+def _small(model: Architecture, points: int | None) -> SegmentationRecipe:
     """For two CPU cores and a few dozen scans."""
     recipe = _published(model, "semantickitti")
     changes = {"optimizer": SHORT_RUN, "sampling": VoxelSampling(max_points=points), "steps": 600, "batch_size": 1}

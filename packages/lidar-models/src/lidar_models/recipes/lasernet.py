@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.lasernet import LaserNet
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.detect.recipe import DetectionRecipe
 from lidar_models.transforms import Augmentation
 from lidar_models.transforms.channels import INTENSITY, RING, XYZ
 
@@ -13,10 +13,10 @@ _FRONT = Augmentation(max_turn=4, scale=(1, 1), flip="y")
 _ALL_ROUND: dict[str, Any] = {"sensor": "hdl32e", "width": 1024, "azimuth_degrees": (-180, 180)}
 
 
-def _full(dataset: str, model: LaserNet, augmentation: Augmentation = _FRONT, **changes: Any) -> Recipe:
+def _full(dataset: str, model: LaserNet, augmentation: Augmentation = _FRONT, **changes: Any) -> DetectionRecipe:
     """The paper's run on KITTI: Adam at 0.002, times 0.99 every 150 steps."""
     decay: dict[str, Any] = {"schedule": "exponential", "warmup_steps": 0, "final_factor": 0.99 ** (50_000 / 150)}
-    return Recipe(
+    return DetectionRecipe(
         model=model,
         dataset=dataset,
         input_channels=XYZ + INTENSITY + RING,
@@ -29,7 +29,7 @@ def _full(dataset: str, model: LaserNet, augmentation: Augmentation = _FRONT, **
     )
 
 
-def _small(recipe: Recipe, top_beams: int | None = None) -> Recipe:
+def _small(recipe: DetectionRecipe, top_beams: int | None = None) -> DetectionRecipe:
     """For two CPU cores: narrow and shallow. An HDL-64E's lower 32 beams see little but the road."""
     network = {"channels": (32, 32, 32), "blocks": 2, "aggregator_blocks": 1, "components": {}, "top_beams": top_beams}
     changes = {"model": recipe.model.model_copy(update=network), "optimizer": SHORT_RUN, "steps": 3000, "batch_size": 1}

@@ -1,12 +1,12 @@
 """PiMAE's pre-training recipes."""
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.pimae import PiMAE
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.pretrain.recipe import PretrainingRecipe
 from lidar_models.transforms import Augmentation
 from lidar_models.transforms.channels import XYZ
 
-_PUBLISHED = Recipe(
+_PUBLISHED = PretrainingRecipe(
     model=PiMAE(),
     dataset="rgbd",
     input_channels=XYZ,

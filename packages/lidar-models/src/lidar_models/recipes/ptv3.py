@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from lidar_models.core.optimizer import SHORT_RUN, Optimizer
 from lidar_models.models.ptv3 import PTv3
-from lidar_models.recipes.optimizer import SHORT_RUN, Optimizer
-from lidar_models.recipes.recipe import Recipe
+from lidar_models.tasks.segment.recipe import SegmentationRecipe
 from lidar_models.transforms import Augmentation, View, Voting, VoxelSampling
 from lidar_models.transforms.channels import COLORS, NORMALS, XYZ
 
@@ -17,8 +17,8 @@ _MOVES: dict[str, Any] = {"rotate_probability": 0.5, "scale": (0.9, 1.1), "jitte
 _STEP: dict[str, Any] = {"batch_size": 12, "scans_per_pass": 3, "mix3d": 0.8, "precision": "16-mixed"}
 
 
-def _outdoor(dataset: str, views: tuple[View, ...], **changes: Any) -> Recipe:
-    published = Recipe(
+def _outdoor(dataset: str, views: tuple[View, ...], **changes: Any) -> SegmentationRecipe:
+    published = SegmentationRecipe(
         model=PTv3(),
         dataset=dataset,
         augmentation=Augmentation(**_MOVES),
@@ -32,8 +32,10 @@ def _outdoor(dataset: str, views: tuple[View, ...], **changes: Any) -> Recipe:
     return published.model_copy(update=changes)
 
 
-def _indoor(dataset: str, model: PTv3, views: tuple[View, ...], elastic: tuple, epochs: int, **crop: Any) -> Recipe:
-    return Recipe(
+def _indoor(
+    dataset: str, model: PTv3, views: tuple[View, ...], elastic: tuple, epochs: int, **crop: Any
+) -> SegmentationRecipe:
+    return SegmentationRecipe(
         model=model,
         dataset=dataset,
         input_channels=XYZ + COLORS + NORMALS,
@@ -49,7 +51,7 @@ def _indoor(dataset: str, model: PTv3, views: tuple[View, ...], elastic: tuple, 
 
 
 # For two CPU cores and a few dozen scans: convolution at the fine levels, attention at the coarse ones.
-_SMALL = Recipe(
+_SMALL = SegmentationRecipe(
     model=PTv3(
         voxel_size=0.15,
         encoder_channels=(32, 32, 64, 64, 128),

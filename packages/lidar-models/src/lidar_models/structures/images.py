@@ -8,13 +8,13 @@ import numpy as np
 from lidar_models.files.kitti_camera import Camera
 
 
-class Photo(NamedTuple):
+class Image(NamedTuple):
     image: np.ndarray  # (H, W, 3) uint8 red, green and blue
     camera: Camera | None = None  # a monocular 3D detector needs it
 
 
 @dataclass(frozen=True)
-class Rectangles:
+class Boxes2D:
     """The objects of one picture. `rectangles[rows]` selects some of them.
 
     Attributes:
@@ -30,8 +30,8 @@ class Rectangles:
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __getitem__(self, rows: Any) -> "Rectangles":
-        return Rectangles(self.boxes[rows], self.box_labels[rows], None if self.scores is None else self.scores[rows])
+    def __getitem__(self, rows: Any) -> "Boxes2D":
+        return Boxes2D(self.boxes[rows], self.box_labels[rows], None if self.scores is None else self.scores[rows])
 
 
 class Classification(NamedTuple):
@@ -43,6 +43,6 @@ class Classification(NamedTuple):
         return self.classes[int(self.scores.argmax())]
 
 
-class LabelledPhoto(NamedTuple):
-    photo: Photo
-    labels: Any  # `Rectangles`, `Boxes` or a class's number
+class LabelledImage(NamedTuple):
+    photo: Image
+    labels: Any  # `Boxes2D`, `Boxes` or a class's number

@@ -15,13 +15,13 @@ from lidar_models.datasets.own.record import Fingerprints, SplitRecord
 from lidar_models.datasets.own.settings import OwnData, Value
 from lidar_models.datasets.own.split import Candidate, Frame, Split, divide
 from lidar_models.datasets.reading import OWN_SPLITS
-from lidar_models.datasets.tiles import lies_far, sample_of
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.clouds.columns import RESULT_FIELD, role_of
 from lidar_models.files.clouds.fields import find_field, plain_name
 from lidar_models.files.fingerprints import file_fingerprint, fingerprint
 from lidar_models.files.results import Results, counted, find_data
 from lidar_models.structures.cloud import Cloud
+from lidar_models.structures.tiles import lies_far, sample_of
 from lidar_models.support.progress import track
 from lidar_models.support.settings import look_up
 

@@ -56,7 +56,7 @@ def fits_columns(path: Path, columns: Sequence[str]) -> bool:
     if size % row.itemsize or size < 4 * FEWEST_VALUES or any(row[name] != "<f4" for name in row.names or ()):
         return size % row.itemsize == 0
     with np.errstate(invalid="ignore"):
-        return _true_width(np.memmap(path, "<f4", "r"), len(row)) == len(row)
+        return _true_width(np.memmap(path, "<f4", "r"), row.itemsize // 4) == row.itemsize // 4
 
 
 def _has_ring_column(values: np.ndarray) -> bool:

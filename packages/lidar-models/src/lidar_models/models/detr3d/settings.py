@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
-from lidar_models.datasets.profile import Profile, rounded
+from lidar_models.metrics.profile import Profile, rounded
 from lidar_models.models.indoor import IndoorDetector
 from lidar_models.support.settings import Settings
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lidar_models.models.detr import Attention, DecoderLayer
 from lidar_models.models.monodetr.deformable import DeformableAttention, DeformableEncoderLayer
 from lidar_models.models.monodetr.depth import DepthBranch, normed_convolution
-from lidar_models.models.monodetr.predictions import Predictions, Sights, detections, set_losses
+from lidar_models.models.monodetr.predictions import Mono3DTargets, Predictions, detections, set_losses
 from lidar_models.models.monodetr.settings import MonoDETR
 from lidar_models.models.resnet import ResNetStages
 
@@ -90,11 +90,11 @@ class MonoDETRNetwork(nn.Module):
             )
         return Predictions(depth_logits, *map(torch.stack, zip(*outputs, strict=True)))
 
-    def loss(self, output: Predictions, objects: Sights) -> dict[str, Tensor]:
+    def loss(self, output: Predictions, objects: Mono3DTargets) -> dict[str, Tensor]:
         return set_losses(self.settings, output, objects)
 
     @torch.no_grad()
-    def decode(self, output: Predictions) -> Sights:
+    def decode(self, output: Predictions) -> Mono3DTargets:
         return detections(self.settings, output)
 
 

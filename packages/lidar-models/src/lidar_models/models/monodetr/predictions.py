@@ -16,7 +16,7 @@ from lidar_models.models.monodetr.settings import MonoDETR
 CLASS_WEIGHT, CENTRE_WEIGHT, SIDES_WEIGHT, GIOU_WEIGHT = 2, 10, 5, 2  # in matching and in the loss
 
 
-class Sights(NamedTuple):
+class Mono3DTargets(NamedTuple):
     """Objects as a camera sees them, as flat rows. Places are shares of the picture."""
 
     centres: Tensor  # (M, 2) where the box's centre projects to
@@ -47,7 +47,7 @@ class Predictions(NamedTuple):
         return torch.cat([centres - self.boxes[..., 2:4], centres + self.boxes[..., 4:]], dim=3)
 
 
-def set_losses(settings: MonoDETR, out: Predictions, objects: Sights) -> dict[str, Tensor]:
+def set_losses(settings: MonoDETR, out: Predictions, objects: Mono3DTargets) -> dict[str, Tensor]:
     """Every layer is matched anew, and their losses add up."""
     centres, rectangles = objects.centres, out.rectangles
     truth = torch.cat([centres, centres - objects.rectangles[:, :2], objects.rectangles[:, 2:] - centres], dim=1)
@@ -80,14 +80,14 @@ def set_losses(settings: MonoDETR, out: Predictions, objects: Sights) -> dict[st
     return losses | {"depth_map": depth_map_loss(settings, out.depth_logits, *on_map)}
 
 
-def detections(settings: MonoDETR, out: Predictions) -> Sights:
+def detections(settings: MonoDETR, out: Predictions) -> Mono3DTargets:
     """Each picture's best pairs of query and class. A score is the class's chance times the depth's confidence."""
     chances, pairs = out.logits[-1].sigmoid().flatten(1).sort(descending=True, stable=True)
     image, rank = (chances[:, : settings.queries] > settings.min_score).nonzero().unbind(1)
     at, labels = (-1, image, pairs[image, rank] // out.logits.shape[3]), pairs[image, rank] % out.logits.shape[3]
     scores = chances[image, rank] * (-out.log_scales[at]).sigmoid()
     alphas = from_bins(out.bin_logits[at], out.rests[at])[:, 0]
-    return Sights(
+    return Mono3DTargets(
         out.boxes[at][:, :2],
         out.rectangles[at],
         out.sizes[at].clamp(min=0),

@@ -1,0 +1,101 @@
+"""What segmenters and detectors share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lidar_models.core.config import ModelConfig
+from lidar_models.datasets.own.record import SplitRecord
+from lidar_models.files.clouds.columns import array_cloud
+from lidar_models.structures.cloud import Cloud
+from lidar_models.structures.tiles import Tile
+from lidar_models.support.progress import track
+from lidar_models.transforms.channels import COLORS, columns
+
+
+class Model(nn.Module):
+    """A network with all that it takes to run it on a cloud. By default the network is the config's own."""
+
+    def __init__(self, config: ModelConfig, network: nn.Module | None = None) -> None:
+        super().__init__()
+        self.config = config
+        self.splits: list[SplitRecord] = []  # of the user's files that it was trained on; one for each run
+        self.network: Any = config.model.network(config.channels, config.classes) if network is None else network
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.config.classes
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, points: Tensor, batch: Tensor | None = None) -> Any:
+        """`points` holds the config's input channels, with colours from 0 to 1."""
+        return self.network(*self.network_arguments(points, batch))
+
+    def network_arguments(self, points: Tensor, batch: Tensor | None) -> tuple[Tensor, Tensor]:
+        if self.config.signed_colors:
+            points, colors = points.clone(), columns(self.config.channels, COLORS)
+            points[:, colors] = 2 * points[:, colors] - 1
+        return points, points.new_zeros(len(points), dtype=torch.int64) if batch is None else batch
+
+    @torch.no_grad()
+    def predict(
+        self, cloud: Cloud | Any, *, tta: bool = False, intensity_scale: float | None = None,
+        past: Sequence[Cloud] | None = None,
+    ) -> Any:  # fmt: skip
+        """A segmenter's `Segmentation` or a detector's `Boxes`, for a `Cloud` or a plain or structured array.
+
+        A survey is seen in tiles. It runs in evaluation mode, and leaves the model's mode as it was.
+
+        Args:
+            intensity_scale: the intensity of this cloud's strongest return, if that is not the model's.
+            past: for a model with `past_frames`, the frames before this one, the latest first. All need a `pose`.
+        """
+        if past is None and self.config.past_frames:
+            raise ValueError(
+                f"the model takes {self.config.past_frames} past frames; give them as `past`, with poses, "
+                "or past=[] if there are none"
+            )
+        present, *earlier = (as_cloud(frame, intensity_scale) for frame in (cloud, *(past or ())))
+        earlier = earlier[: self.config.past_frames]
+        present = self.config.inputs_of(present)
+        with evaluating(self):
+            if earlier or (tiles := self.config.tiles(present)) is None:
+                return self.result(present, earlier, tta)
+            results = ((tile, self.result(tile.cloud, (), tta)) for tile in track(tiles, "Tiles"))
+            return self.joined(results, len(present))
+
+    def result(self, cloud: Cloud, past: Sequence[Cloud], tta: bool) -> Any:
+        """What `predict` returns, once it has checked its arguments."""
+        raise NotImplementedError
+
+    def joined(self, results: Iterable[tuple[Tile, Any]], points: int) -> Any:
+        """A survey's result from those of its tiles."""
+        raise NotImplementedError
+
+
+def as_cloud(cloud: Cloud | Any, intensity_scale: float | None) -> Cloud:
+    if not isinstance(cloud, Cloud):
+        cloud = array_cloud(cloud.detach().cpu().double() if isinstance(cloud, Tensor) else cloud)
+    if intensity_scale is not None and not 0 < intensity_scale < np.inf:
+        raise ValueError(f"the intensity scale must be a positive number, but is {intensity_scale}")
+    return cloud if intensity_scale is None else replace(cloud, intensity_scale=intensity_scale)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    if training:
+        model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True

@@ -1,0 +1,1 @@
+"""Images with 2D boxes in COCO's format."""

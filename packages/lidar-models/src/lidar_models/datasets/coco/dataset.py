@@ -1,0 +1,168 @@
+"""Pictures with boxes in COCO's form (Lin et al., ECCV 2014)."""
+
+import functools
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from lidar_models.datasets.base import OnDemand
+from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS, not_this_layout
+from lidar_models.datasets.scannet.detection import ScanNetDetection
+from lidar_models.files.errors import naming
+from lidar_models.files.images import read_image
+from lidar_models.metrics.coco import coco_scores
+from lidar_models.structures.images import Boxes2D, Image, LabelledImage
+from lidar_models.support.settings import look_up
+
+_OTHER_TASKS = "captions", "person_keypoints", "panoptic", "stuff"
+
+
+class Frame(NamedTuple):
+    file: Path  # of the labels
+    entry: dict[str, Any]  # among its "images"
+    annotations: list[dict[str, Any]]
+
+
+class COCO:
+    """JSON files whose names or folders say train, val or test. With none for validation, the last fifth is."""
+
+    task = "detect-2d"
+    classes: tuple[str, ...] = ScanNetDetection.classes  # until a folder says otherwise
+    places: ClassVar[tuple[str, ...]] = "*.json", "*/*.json"
+
+    def __init__(self, root: Path) -> None:
+        self.root, files = root.parent if root.is_file() else root, defaultdict(list)
+        found = [root] if root.is_file() else sorted(path for place in self.places for path in root.glob(place))
+        for path in (path for path in found if not path.name.startswith((".", *_OTHER_TASKS))):
+            words = re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
+            files[next((SPLIT_FOLDERS[word] for word in words if word in SPLIT_FOLDERS), "")].append(path)
+        if not files:
+            raise not_this_layout(root, "JSON file of labels, such as COCO's `annotations/instances_train2017.json`")
+        files = files if files.keys() - {""} else {"train": files[""]}  # type: ignore[assignment]
+        self.files = {part: paths for part, paths in files.items() if part}
+        first = self._file(next(part for part in ("val", "train", "test") if part in self.files))  # the smallest
+        with naming(first):
+            categories = sorted((int(row["id"]), str(row["name"])) for row in _content(first)["categories"])
+        self.label_ids, self.classes = tuple(number for number, _ in categories), tuple(name for _, name in categories)
+
+    def frames(self, split: str) -> list[Frame]:
+        return [frame for part in look_up(OWN_SPLITS, split, "split") for frame in self._frames(part)]
+
+    def photos(self, split: str) -> Sequence[LabelledImage]:
+        return OnDemand(self.frames(split), self.photo)
+
+    def photo(self, frame: Frame) -> LabelledImage:
+        image = read_image(path := self.image_file(frame))
+        stated = frame.entry.get("height"), frame.entry.get("width")
+        if all(stated) and stated != image.shape[:2]:
+            raise ValueError(
+                f"{path} is {image.shape[1]} × {image.shape[0]}, but {frame.file.name} says {stated[1]} × {stated[0]}"
+            )
+        return LabelledImage(Image(image), self.objects(frame))
+
+    def objects(self, frame: Frame) -> Boxes2D:
+        with naming(frame.file):
+            boxes = np.array([row["bbox"] for row in frame.annotations], np.float64).reshape(len(frame.annotations), 4)
+            if not np.isfinite(boxes).all() or (boxes[:, 2:] < 0).any():
+                raise ValueError(f"a bbox of {frame.entry['file_name']} is not x, y, width and height")
+        labels = [-1 if row.get("iscrowd") else self.label_ids.index(row["category_id"]) for row in frame.annotations]
+        return Boxes2D(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), np.array(labels, np.int64))
+
+    def image_file(self, frame: Frame) -> Path:
+        name, own = frame.entry["file_name"].replace("\\", "/"), frame.file.stem.removeprefix("instances_")
+        homes = self.root, *([self.root.parent] if frame.file.parent.name == "annotations" else [])
+        folders = [
+            frame.file.parent,
+            *(home / below for home in homes for below in (own, f"images/{own}", "images", "")),
+        ]
+        if found := next((folder / name for folder in folders if (folder / name).is_file()), None):
+            return found
+        raise FileNotFoundError(
+            f"{frame.file} names the picture {name}, which is neither beside it nor in {self.root / own}"
+        )
+
+    def labels(self, frames: Sequence[Frame], ids: Sequence[Any]) -> dict[str, Any]:
+        """As a COCO file holds them, with these ids for the pictures."""
+        rows = [
+            row | {"image_id": number} for number, frame in zip(ids, frames, strict=True) for row in frame.annotations
+        ]
+        categories = [{"id": number, "name": name} for number, name in zip(self.label_ids, self.classes, strict=True)]
+        return {"images": [{"id": number} for number in ids], "annotations": rows, "categories": categories}
+
+    def score_results(self, path: Path, split: str) -> dict[str, Any]:
+        """Of COCO's one file of results, or of a folder that `predict` wrote."""
+        frames = self.frames(split)
+        ids = [frame.entry["id"] for frame in frames]
+        with naming(path):
+            if path.is_dir():
+                files = {file.stem: file for file in path.rglob("*.json")}
+                found = (json.loads(files[Path(frame.entry["file_name"]).stem].read_bytes()) for frame in frames)
+                rows = [row | {"image_id": number} for number, own in zip(ids, found, strict=True) for row in own]
+            else:
+                rows = json.loads(path.read_bytes())
+            if strays := {row["image_id"] for row in rows} - set(ids):
+                raise ValueError(f"it has results for the picture {strays.pop()}, which is not in the split {split!r}")
+            return coco_scores(self.labels(frames, ids), rows)
+
+    def _file(self, part: str) -> Path:
+        if len(self.files[part]) > 1:
+            raise ValueError(
+                f"cannot tell whether to use {self.files[part][0]} or {self.files[part][1]}; move one away"
+            )
+        return self.files[part][0]
+
+    def _frames(self, part: str) -> list[Frame]:
+        if part != "test" and "val" not in self.files and "train" in self.files:
+            frames = self._read(self._file("train"))
+            cut = len(frames) - max(len(frames) // 5, len(frames) >= 2)
+            return frames[:cut] if part == "train" else frames[cut:]
+        return self._read(self._file(part)) if part in self.files else []
+
+    def _read(self, path: Path) -> list[Frame]:
+        content, by_image = _content(path), defaultdict(list)
+        with naming(path):
+            names = {row["id"]: str(row["name"]) for row in content["categories"]}
+            own = {
+                number: self.label_ids[self.classes.index(name)]
+                for number, name in names.items()
+                if name in self.classes
+            }
+            for row in content.get("annotations", ()):
+                if row["category_id"] not in own:
+                    name = names.get(row["category_id"], row["category_id"])
+                    raise ValueError(f"the category {name!r} is not among {', '.join(self.classes)}")
+                kept = {key: row[key] for key in ("area", "iscrowd") if key in row}
+                by_image[row["image_id"]].append(kept | {"bbox": row["bbox"], "category_id": own[row["category_id"]]})
+            return [
+                Frame(path, entry | {"file_name": str(entry["file_name"])}, by_image[entry["id"]])
+                for entry in content["images"]
+            ]
+
+
+def _content(path: Path) -> dict[str, Any]:
+    return _parsed(path, path.stat().st_mtime_ns, path.stat().st_size)
+
+
+@functools.lru_cache(maxsize=2)
+def _parsed(path: Path, *_: int) -> dict[str, Any]:
+    with naming(path):
+        return json.loads(path.read_bytes(), object_hook=_without_outline)
+
+
+def _without_outline(row: dict[str, Any]) -> dict[str, Any]:
+    """Outlines would take most of the memory."""
+    row.pop("segmentation", None)
+    return row
+
+
+def result_rows(found: Boxes2D, ids: Sequence[int], **more: Any) -> list[dict[str, Any]]:
+    """COCO's form of detections."""
+    assert found.scores is not None
+    boxes = np.hstack([found.boxes[:, :2], found.boxes[:, 2:] - found.boxes[:, :2]]).astype(float).round(3).tolist()
+    rows = zip(boxes, found.box_labels.tolist(), found.scores.astype(float).round(6).tolist(), strict=True)
+    return [{**more, "category_id": ids[label], "bbox": box, "score": score} for box, label, score in rows]

@@ -1,0 +1,1 @@
+"""Images in classes, for few-shot classification."""

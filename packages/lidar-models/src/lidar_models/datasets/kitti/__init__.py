@@ -1,0 +1,1 @@
+"""KITTI's object benchmark, and simulated streets in its layout."""

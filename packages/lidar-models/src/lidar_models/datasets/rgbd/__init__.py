@@ -1,0 +1,79 @@
+"""Unlabelled colour and depth frames, found in and below any folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import ClassVar
+
+from lidar_models.datasets.base import OnDemand
+from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
+from lidar_models.datasets.rgbd.finding import RGBDFiles, frames_in
+from lidar_models.datasets.rgbd.reading import read_pair
+from lidar_models.datasets.sunrgbd import official_part
+from lidar_models.structures.rgbd import RGBD
+from lidar_models.support.settings import look_up
+
+_NAMES = "such as `color/7.jpg` and `depth/7.png`, or `7.color.jpg` and `7.depth.png`"
+
+
+class RGBDFrames:
+    """Each folder of colour images is a source, which is split on its own."""
+
+    classes: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, root: str | PathLike) -> None:
+        self.root, sources = _absolute(root), dict[Path, list[RGBDFiles]]()
+        for folder in _folders(self.root):
+            for frame in frames_in(folder):
+                # A raw SUN RGB-D frame is a folder of its own.
+                sources.setdefault(folder.parent.parent if frame.extrinsics else folder, []).append(frame)
+        if not sources:
+            raise not_this_layout(Path(root), f"SUN RGB-D frames, nor colour and depth images with names {_NAMES}")
+        self._frames = [item for frames in sources.values() for item in zip(_parts(frames), frames, strict=True)]
+
+    def frames(self, split: str) -> list[RGBDFiles]:
+        return [frame for want in look_up(SPLIT_PARTS, split, "split") for part, frame in self._frames if part == want]
+
+    def pair(self, frame: RGBDFiles) -> RGBD:
+        return read_pair(frame)
+
+    def pairs(self, split: str) -> Sequence[RGBD]:
+        return OnDemand(self.frames(split), read_pair)
+
+    @classmethod
+    def read(cls, path: str | PathLike) -> RGBD:
+        """The frame of one colour image, whose depth and intrinsics lie as they would in a data set."""
+        path = _absolute(path)
+        if not path.exists():
+            raise FileNotFoundError(f"{path} does not exist")
+        for frame in frames_in(path.parent):
+            if frame.color == path:
+                return read_pair(frame)
+        raise FileNotFoundError(f"{path} is not a colour image with a depth image of a matching name, {_NAMES}")
+
+
+def _absolute(path: str | PathLike) -> Path:
+    """Links keep their names, by which frames are paired."""
+    return Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    """The visible ones in order, each once however many links lead to it."""
+    seen = set()
+    for folder, children, _ in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        yield Path(folder)
+
+
+def _parts(frames: Sequence[RGBDFiles]) -> list[str]:
+    """Neighbouring frames of a video are alike, so the held-out ones are contiguous."""
+    official = [official_part(frame.color.stem) for frame in frames if frame.is_extracted]
+    if len(set(official)) == 2:
+        return official
+    held_out = max(len(frames) // 5, len(frames) >= 3)
+    return ["train"] * (len(frames) - held_out) + ["val"] * held_out

@@ -1,0 +1,1 @@
+"""What the commands do: train, evaluate, predict, draw and import. It serves every task through `tasks.TASKS`."""

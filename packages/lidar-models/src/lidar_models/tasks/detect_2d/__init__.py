@@ -1,0 +1,1 @@
+"""2D object detection in images."""

@@ -1,0 +1,1 @@
+"""Monocular 3D object detection."""

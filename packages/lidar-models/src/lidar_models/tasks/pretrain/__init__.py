@@ -1,0 +1,1 @@
+"""Masked pre-training on RGB-D frames."""
