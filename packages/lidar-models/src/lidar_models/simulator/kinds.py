@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..datasets.semantickitti import CLASSES, RAW_IDS
+from lidar_models.datasets.semantickitti import CLASSES, RAW_IDS
 
 
 class Kind(NamedTuple):

@@ -6,11 +6,12 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ...datasets.sunrgbd import LAST_VALIDATION_ID
-from ..glyphs import simulate_glyphs
-from ..rooms import View, simulate_room
-from ..sensors import Sensor, check_count, find_sensor
-from ..sequence import Frame, simulate_sequence
+from lidar_models.datasets.sunrgbd import LAST_VALIDATION_ID
+from lidar_models.simulator.glyphs import simulate_glyphs
+from lidar_models.simulator.rooms import View, simulate_room
+from lidar_models.simulator.sensors import Sensor, check_count, find_sensor
+from lidar_models.simulator.sequence import Frame, simulate_sequence
+
 from . import kitti, nuscenes, semantickitti, sunrgbd, survey
 from .scenes import Scenes
 

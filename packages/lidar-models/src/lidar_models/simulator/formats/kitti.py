@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...files.kitti_camera import Camera
-from ..kinds import KIND_TABLE, KINDS
-from ..sensors import Sensor
-from ..sequence import Frame
+from lidar_models.files.kitti_camera import Camera
+from lidar_models.simulator.kinds import KIND_TABLE, KINDS
+from lidar_models.simulator.sensors import Sensor
+from lidar_models.simulator.sequence import Frame
+
 from . import kitti_rig as rig
 from .scenes import Scenes, save
 

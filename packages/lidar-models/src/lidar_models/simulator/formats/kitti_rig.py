@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..street import rotation
+from lidar_models.simulator.street import rotation
 
 IMAGE_SIZE = (1242, 375)
 

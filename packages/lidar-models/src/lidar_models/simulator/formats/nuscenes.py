@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ...datasets.nuscenes_splits import SCENE_NAMES
-from ...files.nuscenes_results import ATTRIBUTES
-from ..kinds import KIND_TABLE, KINDS
-from ..sensors import Sensor
-from ..sequence import Frame
-from ..street import rotation
+from lidar_models.datasets.nuscenes.splits import SCENE_NAMES
+from lidar_models.files.nuscenes_results import ATTRIBUTES
+from lidar_models.simulator.kinds import KIND_TABLE, KINDS
+from lidar_models.simulator.sensors import Sensor
+from lidar_models.simulator.sequence import Frame
+from lidar_models.simulator.street import rotation
+
 from .nuscenes_names import CATEGORIES, VISIBILITY_LEVELS
 from .scenes import Scenes, save
 

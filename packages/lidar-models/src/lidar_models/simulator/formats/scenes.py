@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..sequence import Frame
+from lidar_models.simulator.sequence import Frame
 
 # "train" and "val", each with its scenes. A scene is simulated while it is read.
 Scenes = dict[str, list[Iterator[Frame]]]

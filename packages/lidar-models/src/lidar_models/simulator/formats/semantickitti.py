@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...datasets.semantickitti import CLASSES, SPLITS
-from ..kinds import KIND_TABLE
-from ..sensors import Sensor
-from ..sequence import Frame
+from lidar_models.datasets.semantickitti import CLASSES, SPLITS
+from lidar_models.simulator.kinds import KIND_TABLE
+from lidar_models.simulator.sensors import Sensor
+from lidar_models.simulator.sequence import Frame
+
 from .kitti_rig import LIDAR_TO_RECTIFIED, calibration_text, matrix_line
 from .scenes import Scenes, save
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...datasets.sunrgbd import EXTRACTION, LAST_VALIDATION_ID, PREPARED
-from ..rooms import View
+from lidar_models.datasets.sunrgbd import EXTRACTION, LAST_VALIDATION_ID, PREPARED
+from lidar_models.simulator.rooms import View
+
 from .scenes import save
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..sensors import Sensor
-from ..sequence import Frame
+from lidar_models.simulator.sensors import Sensor
+from lidar_models.simulator.sequence import Frame
+
 from .scenes import Scenes
 
 BLOCK = 60.0  # metres of each street, along both axes

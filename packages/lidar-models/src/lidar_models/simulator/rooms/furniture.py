@@ -4,7 +4,7 @@ from colorsys import hsv_to_rgb
 from itertools import product
 from random import Random
 
-from ..raycast import BOX, CYLINDER, ELLIPSOID
+from lidar_models.simulator.raycast import BOX, CYLINDER, ELLIPSOID
 
 # Red, green and blue from 0 to 1; the texture's cells per metre along x, y and z; its contrast; its share of hue.
 Finish = tuple[float, ...]

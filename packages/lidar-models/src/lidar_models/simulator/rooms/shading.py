@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
+from lidar_models.simulator.raycast import BOX, ELLIPSOID, Hits, Solids
 from lidar_models.support.compiling import compiled
-
-from ..raycast import BOX, ELLIPSOID, Hits, Solids
 
 AMBIENT, DIFFUSE = 0.45, 0.7
 _GRAIN = np.random.default_rng(0).uniform(-1, 1, (1024, 4))  # of each texture cell: red, green, blue and brightness

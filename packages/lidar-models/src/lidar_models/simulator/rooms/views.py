@@ -7,10 +7,11 @@ from random import Random
 
 import numpy as np
 
-from ...datasets.sunrgbd import CLASSES
-from ..raycast import CUBE_CORNERS, Hits, Solids, cast_pixels
-from ..sensors import check_count
-from ..street import rotation
+from lidar_models.datasets.sunrgbd import CLASSES
+from lidar_models.simulator.raycast import CUBE_CORNERS, Hits, Solids, cast_pixels
+from lidar_models.simulator.sensors import check_count
+from lidar_models.simulator.street import rotation
+
 from .furniture import METAL, Item
 from .room import Placed, Room
 from .shading import shade
