@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -28,6 +29,14 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("backend") == "emulated":  # both libraries read these when they are imported
         os.environ.update(NUMBA_ENABLE_CUDASIM="1", TRITON_INTERPRET="1")
+
+
+def pytest_ignore_collect(collection_path):
+    """Doctests are collected by importing their module, which for a GPU kernel needs a GPU's libraries."""
+    is_test = collection_path.name.startswith("test_")
+    if collection_path.suffix == ".py" and not is_test and b">>>" not in collection_path.read_bytes():
+        return True
+    return None
 
 
 def pytest_generate_tests(metafunc):
@@ -65,3 +74,11 @@ def python_threads(pytestconfig):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _doctest_setting(request, doctest_namespace):
+    """A docstring's example has `np` and `torch`, and runs in an empty folder."""
+    if isinstance(request.node, pytest.DoctestItem):
+        doctest_namespace.update(np=np, torch=torch)
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

@@ -1,8 +1,8 @@
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from integration.brief import write_layouts
 from integration.environments import PACKAGES, ROOT, Environment, requirements
+from integration.tiny_recipes import write_layouts
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,9 @@
 """Every Python snippet in the docs runs against the built wheels. A page's snippets run in order, in one folder."""
 
-import doctest
-import importlib
 import re
 import shlex
 
 import pytest
-import torch
 import typer
 
 from integration.environments import ROOT, SMALL, Environment, requirements, snippets
@@ -40,19 +37,6 @@ def test_commands_in_the_docs_parse():
     assert {name for name, *_ in commands} >= set(group.commands) - {"demo"}
     for name, *arguments in commands:
         group.commands[name].make_context(name, arguments)
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        *(f"linkconv.{name}" for name in ("tensor", "voxels", "conv", "link", "blocks")),
-        "serialize_pc.curves",
-        "serialize_pc.nn.level",
-    ],
-)
-def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(module), extraglobs={"torch": torch})
-    assert results.attempted > results.failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

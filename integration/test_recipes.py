@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from integration.brief import brief
 from integration.reproduce.runs import Run, Workshop
+from integration.tiny_recipes import tiny_settings
 from lidar_models import create_model, evaluate, load_model, save_model, train
 from lidar_models.datasets import open_dataset
 from lidar_models.engine.predict import predict_files
@@ -61,7 +61,7 @@ def test_recipe(name, request, tmp_path):
         run, shop = Run(f"floor-{name}", name, source, {"validations": 0, **dict(*settings)}), Workshop(out)
         data, split, trained = shop.folder(source), run.settings.get("val_split", "val"), load_model(shop.make(run))
     else:
-        data, split, settings = request.getfixturevalue("layouts")[RECIPES[name].dataset], "val", brief(name)
+        data, split, settings = request.getfixturevalue("layouts")[RECIPES[name].dataset], "val", tiny_settings(name)
         settings |= {"semi.label_share": 0.5} if RECIPES[name].semi.label_share < 1 else {}
         trained = train(name, data, out=tmp_path / "run", settings=settings)
         torch.manual_seed(RECIPES[name].seed)

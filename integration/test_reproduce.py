@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from integration.brief import brief
 from integration.reproduce import claims, tables
 from integration.reproduce.__main__ import main
 from integration.reproduce.published import SIZES, TABLES
 from integration.reproduce.runs import Workshop
+from integration.tiny_recipes import tiny_settings
 from lidar_models import evaluate, load_model, load_recipe
 from lidar_models.datasets import open_dataset
 
@@ -33,7 +33,7 @@ TRIED = {
 
 @pytest.fixture
 def shop(layouts, tmp_path):
-    return Workshop(tmp_path, layouts, tmp_path, brief, "cpu")
+    return Workshop(tmp_path, layouts, tmp_path, tiny_settings, "cpu")
 
 
 def rows_of(table, labels):
@@ -88,7 +88,7 @@ def test_a_job_is_done_once_on_its_level_and_judged_by_its_tolerance(shop, layou
     tables.do_job(shop, rows, 0)
     assert (folder / "log.jsonl").read_text() == log
     with pytest.raises(ValueError, match="started with another steps"):
-        tables.do_job(replace(shop, changes=lambda name: brief(name) | {"steps": 3}), rows, 0)
+        tables.do_job(replace(shop, changes=lambda name: tiny_settings(name) | {"steps": 3}), rows, 0)
     for miou, scans, verdict in (56.3, 4071, "within 1.0"), (56.1, 4071, "**-1.10**"), (57.2, 2, "2 of 4071 frames"):
         file.write_text(json.dumps({"miou": miou, "scans": scans, "changes": {}}))
         assert verdict in tables.assembled(shop, rows)

@@ -72,8 +72,8 @@ def _files(folder: Path, rows: np.ndarray):
 
 def dataset_cases() -> Iterator[tuple[str, Case]]:
     """One labelled frame of each: a real one where the samples have any, and else one of the tests' tiny ones."""
-    sys.path.append(str(Path(__file__).parents[2] / "packages/lidar-models/tests"))
-    from integration.brief import write_layouts
+    sys.path.append(str(Path(__file__).parents[2] / "packages/lidar-models/tests/helpers"))
+    from integration.tiny_recipes import write_layouts
 
     config = load_recipe("link-semantickitti").config()
     with tempfile.TemporaryDirectory() as folder:

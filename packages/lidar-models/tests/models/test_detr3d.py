@@ -16,7 +16,7 @@ from lidar_models.models.detr3d.predictions import Predictions, detections, set_
 from lidar_models.models.detr3d.settings import DETR3D, LossWeights
 from lidar_models.structures.boxes import Boxes
 from lidar_models.transforms.cropping import cuboid_crop
-from lidar_models_trees import write_scannet
+from synthetic_datasets import write_scannet
 
 TINY = {
     "points": 300,

@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-import lidar_models_trees as trees
+import synthetic_datasets
 from lidar_models import load_model, read_cloud
 from lidar_models_fixtures import TINY_PTV3
 
@@ -17,11 +17,11 @@ OPTIONS = [f"--set={key}={json.dumps(value)}" for key, value in SETTINGS.items()
 @pytest.mark.parametrize(
     ("recipe", "benchmark", "write"),
     [
-        ("ptv3-nuscenes", "nuscenes-lidarseg", trees.write_nuscenes),
-        ("ptv3-waymo", "waymo", lambda folder: trees.write_waymo(folder, prepared=True)),
-        ("ptv3-extreme-waymo", "waymo", trees.write_waymo),
-        ("ptv3-scannet", "scannet", trees.write_scannet),
-        ("ptv3-scannet200", "scannet200", trees.write_scannet),
+        ("ptv3-nuscenes", "nuscenes-lidarseg", synthetic_datasets.write_nuscenes),
+        ("ptv3-waymo", "waymo", lambda folder: synthetic_datasets.write_waymo(folder, prepared=True)),
+        ("ptv3-extreme-waymo", "waymo", synthetic_datasets.write_waymo),
+        ("ptv3-scannet", "scannet", synthetic_datasets.write_scannet),
+        ("ptv3-scannet200", "scannet200", synthetic_datasets.write_scannet),
     ],
 )
 def test_a_submission_scores_what_eval_does(command, tmp_path, recipe, benchmark, write):
@@ -43,8 +43,8 @@ def test_a_submission_scores_what_eval_does(command, tmp_path, recipe, benchmark
 
 
 def test_rooms_without_normals_train_vote_and_predict(command, tmp_path):
-    trees.write_s3dis(tmp_path / "raw")
-    trees.write_s3dis(tmp_path / "prepared", prepared=True)
+    synthetic_datasets.write_s3dis(tmp_path / "raw")
+    synthetic_datasets.write_s3dis(tmp_path / "prepared", prepared=True)
     command("train", "ptv3-s3dis", "--data", tmp_path / "raw", "--out", tmp_path / "run", *OPTIONS)
     rooms, model = sorted((tmp_path / "prepared/Area_5").iterdir()), load_model(tmp_path / "run")
     command("predict", tmp_path / "run", tmp_path / "prepared/Area_5", "--out", tmp_path / "labels")

@@ -16,7 +16,7 @@ from lidar_models.datasets.nuscenes.splits import SCENE_NAMES
 from lidar_models.datasets.nuscenes.tables import NuScenesTables
 from lidar_models.simulator import simulate
 from lidar_models_fixtures import TINY_SENSOR
-from lidar_models_trees import move, write_nuscenes
+from synthetic_datasets import move, write_nuscenes
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lidar_models.datasets.scannet.detection import PREPARED, ScanNetDetection
-from lidar_models_trees import SCANNET_SCENES, write_scannet
+from synthetic_datasets import SCANNET_SCENES, write_scannet
 
 
 def test_the_release_gives_the_extents_of_aligned_instances(tmp_path):

@@ -18,7 +18,7 @@ from lidar_models.datasets.scannet.segmentation import ScanNet
 from lidar_models.datasets.scannet.splits import VAL_SCENES
 from lidar_models.datasets.waymo.dataset import Waymo
 from lidar_models.files.clouds.pointcept import read_scene_folder, read_scene_labels
-from lidar_models_trees import SCANNET_SCENES, ply, save, save_fields, write_s3dis, write_scannet
+from synthetic_datasets import SCANNET_SCENES, ply, save, save_fields, write_s3dis, write_scannet
 
 
 def assert_scan(scan, truth, normals=True):

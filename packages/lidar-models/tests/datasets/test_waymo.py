@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from lidar_models.datasets.waymo.dataset import Waymo
 from lidar_models.datasets.waymo.masks import read_masks
-from lidar_models_trees import (
+from synthetic_datasets import (
     WAYMO_SCORED,
     WAYMO_SEGMENTS,
     WAYMO_START,

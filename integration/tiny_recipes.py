@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-import lidar_models_trees as trees
+import synthetic_datasets
 from lidar_models.datasets.coco.export import export_coco
 from lidar_models.datasets.few_shot import splits as few_shot_splits
 from lidar_models.recipes import RECIPES
@@ -30,7 +30,7 @@ _NETWORKS = {
 }  # fmt: skip
 
 
-def brief(name):
+def tiny_settings(name):
     recipe = RECIPES[name]
     network = {"model": _NETWORKS[recipe.model.name]} if recipe.model.name in _NETWORKS else narrow(name)
     shorter = {"steps": 2, "batch_size": 2, "validations": 0, "precision": "32-true", "tta.votes": 2}
@@ -54,13 +54,13 @@ def _kitti(folder):
 
 
 def _scannet(folder):
-    trees.write_scannet(folder)
+    synthetic_datasets.write_scannet(folder)
     for scene in folder.glob("scans/*"):
         (scene / f"{scene.name}.txt").write_text("axisAlignment = 1 0 0 0 0 1 0 0 0 0 1 0 0 0 0 1")
 
 
 def _waymo(folder):
-    trees.write_waymo(folder)
+    synthetic_datasets.write_waymo(folder)
     entry = {"account_name": "a@example.com", "unique_method_name": "A", "number_past_frames_exclude_current": 2}
     (folder / "waymo-submission.json").write_text(json.dumps(entry))
 
@@ -73,7 +73,7 @@ def _coco(folder):
 def _cifar(folder):
     rows = np.random.default_rng(0).integers(256, size=(600, 3074), dtype=np.uint8)
     rows[:, 1] = np.arange(600) % 100
-    trees.save(folder / "train.bin", rows.tobytes())
+    synthetic_datasets.save(folder / "train.bin", rows.tobytes())
 
 
 def _miniimagenet(folder):
@@ -88,7 +88,7 @@ _WRITERS = {
     ("nuscenes", "nuscenes-lidarseg"): partial(_simulated, "nuscenes", train_scenes=2, val_scenes=1, frames=2),
     ("waymo",): _waymo,
     ("scannet", "scannet200", "scannet-boxes"): _scannet,
-    ("s3dis",): trees.write_s3dis,
+    ("s3dis",): synthetic_datasets.write_s3dis,
     ("sunrgbd", "rgbd"): partial(_simulated, "sunrgbd"),
     ("coco",): _coco,
     ("cifar-fs", "fc100"): _cifar,

@@ -165,7 +165,7 @@ def test_format_1_opens(tmp_path):
 
 @pytest.mark.parametrize(
     "line",
-    (Path(__file__).parent / "stored/format_1.jsonl").read_text().splitlines(),
+    (Path(__file__).parents[1] / "stored/format_1.jsonl").read_text().splitlines(),
     ids=lambda line: json.loads(line)["config"]["model"]["name"],
 )
 def test_format_1_of_the_other_networks_opens(tmp_path, line):

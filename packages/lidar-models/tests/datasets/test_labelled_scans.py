@@ -11,7 +11,7 @@ from lidar_models import train
 from lidar_models.datasets import open_dataset
 from lidar_models.datasets.scan_lists import read_scan_list
 from lidar_models_fixtures import narrow
-from lidar_models_trees import write_nuscenes
+from synthetic_datasets import write_nuscenes
 
 FRAMES = [Path(f"/data/sequences/{sequence:02}/velodyne/{scan:06}.bin") for sequence in (0, 1, 9) for scan in range(4)]
 FIDNET = "lasermix-fidnet-semantickitti-small"

@@ -107,7 +107,7 @@ def test_sunrgbd_regresses_metres_and_keeps_unlikely_detections():
 
 def test_a_stored_run_with_size_templates_predicts_as_it_did(tmp_path):
     """The recipe, config and detections are those of the first release's `groupfree3d-sunrgbd`, made narrow."""
-    stored = json.loads((Path(__file__).parent / "stored/groupfree3d_format_1.json").read_text())
+    stored = json.loads((Path(__file__).parents[1] / "stored/groupfree3d_format_1.json").read_text())
     (tmp_path / "recipe.json").write_text(json.dumps(stored["recipe"]))
     recipe = load_recipe(tmp_path / "recipe.json")
     assert (recipe.model.size_templates, recipe.model.min_objectness) == (True, 0.05)
