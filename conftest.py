@@ -1,5 +1,6 @@
 """What all the tests share."""
 
+import importlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,6 +38,14 @@ def pytest_ignore_collect(collection_path):
     if collection_path.suffix == ".py" and not is_test and b">>>" not in collection_path.read_bytes():
         return True
     return None
+
+
+def pytest_collect_file(file_path):
+    """Left to itself, pytest would run a module a second time after its package had imported it."""
+    for source in Path(__file__).parent.glob("packages/*/src"):
+        if file_path.suffix == ".py" and file_path.is_relative_to(source):
+            parts = file_path.relative_to(source).with_suffix("").parts
+            importlib.import_module(".".join(parts).removesuffix(".__init__"))
 
 
 def pytest_generate_tests(metafunc):
