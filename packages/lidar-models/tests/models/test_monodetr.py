@@ -113,7 +113,7 @@ def test_a_frame_with_no_objects_reaches_every_weight(kitti):
         terms = model.network.loss(model(view.image[None], torch.ones(1)), encode_targets(objects[:0], camera, view))
     sum(terms.values()).backward()
     assert all(value.grad.isfinite().all() for value in model.parameters())
-    with pytest.raises(ValueError, match="needs the picture's camera"):
+    with pytest.raises(ValueError, match="needs the image's camera"):
         model.predict(image)
 
 

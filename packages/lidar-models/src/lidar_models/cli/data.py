@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lidar_models.cli.options import (
-    NewRun,
-)
+from lidar_models.cli.options import NewRun
 
 
 def simulate(
@@ -45,4 +43,4 @@ def export_coco(
     from lidar_models.datasets.coco import export as coco_export
 
     counts = coco_export.export_coco(data, out)
-    print(f"Wrote {' and '.join(f'{count} {part}' for part, count in counts.items())} pictures to {out}")
+    print(f"Wrote {' and '.join(f'{count} {part}' for part, count in counts.items())} images to {out}")

@@ -14,7 +14,7 @@ NewRun = Annotated[Path, typer.Option(help="The folder to make.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default the best available.")]
 Split = Annotated[str, typer.Option(help="train, val, trainval or test; of your own files, also all.")]
-Tta = Annotated[bool, typer.Option("--tta", help="Vote over augmented copies: slower, a little better.")]
+Tta = Annotated[bool, typer.Option("--tta", help="Test-time augmentation: slower, a little better.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace results that exist.")]
 Alone = Annotated[bool, typer.Option("--no-past", help="Show a multi-frame model each cloud alone.")]
@@ -22,7 +22,9 @@ Others = Annotated[list[Path] | None, typer.Option("--ensemble", help="A further
 Network = Annotated[
     str | None, typer.Option(metavar="MODULE:CLASS", help="Your own network. Its module may lie in this directory.")
 ]
-Support = Annotated[Path | None, typer.Option(help="For a classifier: a few pictures of each class, in folders.")]
+Support = Annotated[
+    Path | None, typer.Option(help="For a classifier: the support set, a folder of images for each class.")
+]
 IntensityScale = Annotated[float | None, typer.Option(help="The files' strongest intensity, such as 255.")]
 Columns = Annotated[str | None, typer.Option(help="The columns of files with no header, such as x,y,z,intensity,time.")]
 Unit = Annotated[str | None, typer.Option(help="Of the coordinates, in files that state none: m, cm, mm, ft or usft.")]

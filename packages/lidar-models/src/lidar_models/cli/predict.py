@@ -27,7 +27,7 @@ from lidar_models.cli.options import (
 
 def predict(
     run: Run,
-    inputs: Annotated[list[Path], typer.Argument(help="Point clouds or pictures, or folders of them.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Point clouds or images, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     tta: Tta = False,
     others: Others = None,

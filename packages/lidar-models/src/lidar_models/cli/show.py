@@ -45,11 +45,11 @@ def show(
     """Draw a cloud with its labels or boxes and a legend; without any, by height.
 
     With a pre-trained model, FILE is the colour image of an RGB-D frame, and the picture is its reconstruction.
-    With a model of pictures, FILE is one.
+    With a 2D or monocular detector or a classifier, FILE is an image.
     """
     out = _new_picture(out, file, overwrite)
     if model is None:
-        from lidar_models.core.drawing import draw_file
+        from lidar_models.pictures.files import draw_file
 
         draw_file(file, out, label_file=labels, field=field, columns=columns, unit=unit)
     else:

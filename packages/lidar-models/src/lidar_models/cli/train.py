@@ -40,7 +40,7 @@ def train(
     devices: Annotated[int, typer.Option(help="How many GPUs, or CPU processes, share each step.")] = 1,
     workers: Annotated[int | None, typer.Option(help="Processes that read data, for each device.")] = None,
 ) -> None:
-    """Train a recipe."""
+    """Train a recipe, with its own network or yours."""
     from lidar_models.engine.train import train
 
     folders = {"semi.unlabelled": unlabelled, "init": init}

@@ -25,7 +25,7 @@ def passes_per_step(recipe: Recipe, devices: int) -> int:
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
-    """Item i is the i-th forward pass of one device. A step's scans are split as evenly as they can be."""
+    """Item i is the i-th forward pass of one device. Gradient accumulation joins the passes of a step."""
 
     def __init__(self, examples: Sequence[Any], recipe: Any, config: ModelConfig, rank: int, devices: int) -> None:
         self.examples, self.recipe, self.config, self.rank, self.devices = examples, recipe, config, rank, devices
@@ -45,7 +45,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
         raise NotImplementedError
 
     def draw(self, number: int) -> tuple[Any, np.random.Generator]:
-        """The run's clip of that number, and the generator to augment it with. Every epoch has an order of its own."""
+        """The run's example of that number, and the generator to augment it with. Each epoch has its own order."""
         epoch, place = divmod(number, len(self.examples))
         order = np.random.default_rng([self.recipe.seed, 0, epoch]).permutation(len(self.examples))
         clip = self.examples[int(order[place])]

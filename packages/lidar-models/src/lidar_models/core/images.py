@@ -35,21 +35,21 @@ class ImageModel(Model):
         return self.network(*inputs)
 
     @torch.no_grad()
-    def predict(self, picture: Image | Any, *, tta: bool = False, **options: Any) -> Any:  # type: ignore[override]
+    def predict(self, image: Image | Any, *, tta: bool = False, **options: Any) -> Any:  # type: ignore[override]
         """For a `Image`, or an array (H, W, 3) of uint8. It runs in evaluation mode, and leaves the mode as it was."""
         if tta:
-            raise ValueError("models of pictures have no test-time augmentation")
+            raise ValueError("models of images have no test-time augmentation")
         with evaluating(self):
-            return self.result_for_image(as_image(picture), **options)
+            return self.result_for_image(as_image(image), **options)
 
     def result_for_image(self, photo: Image) -> Any:
         raise NotImplementedError
 
 
-def as_image(picture: Image | Any) -> Image:
-    image, camera = picture if isinstance(picture, Image) else (np.asarray(picture), None)
+def as_image(given: Image | Any) -> Image:
+    image, camera = given if isinstance(given, Image) else (np.asarray(given), None)
     if image.ndim != 3 or image.shape[2] != 3 or image.dtype != np.uint8 or not image.size:
-        raise ValueError(f"expected a picture (H, W, 3) of uint8, but got {image.dtype} of shape {image.shape}")
+        raise ValueError(f"expected an image (H, W, 3) of uint8, but got {image.dtype} of shape {image.shape}")
     return Image(image, camera)
 
 

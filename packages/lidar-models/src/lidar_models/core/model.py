@@ -1,4 +1,4 @@
-"""What segmenters and detectors share."""
+"""`Model`: a network with its config. Each task's predictor is a subclass."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,12 @@ from lidar_models.transforms.channels import COLORS, columns
 
 
 class Model(nn.Module):
-    """A network with all that it takes to run it on a cloud. By default the network is the config's own."""
+    """A network with all that it takes to run it on a cloud. `create_model`, `load_model` and `train` give one.
+
+    Attributes:
+        config: what `config.json` holds.
+        network: the module with the weights. By default it is built from the config.
+    """
 
     def __init__(self, config: ModelConfig, network: nn.Module | None = None) -> None:
         super().__init__()
@@ -36,7 +41,7 @@ class Model(nn.Module):
         return next(self.parameters()).device
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Any:
-        """`points` holds the config's input channels, with colours from 0 to 1."""
+        """Run the network on `points` (N, channels), with colours from 0 to 1, and each row's cloud in `batch` (N,)."""
         return self.network(*self.network_arguments(points, batch))
 
     def network_arguments(self, points: Tensor, batch: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -50,13 +55,24 @@ class Model(nn.Module):
         self, cloud: Cloud | Any, *, tta: bool = False, intensity_scale: float | None = None,
         past: Sequence[Cloud] | None = None,
     ) -> Any:  # fmt: skip
-        """A segmenter's `Segmentation` or a detector's `Boxes`, for a `Cloud` or a plain or structured array.
+        """Label the points of a cloud, or detect its objects.
 
         A survey is seen in tiles. It runs in evaluation mode, and leaves the model's mode as it was.
 
         Args:
+            cloud: a `Cloud`, or an array (N, 3 + F) of x, y, z in metres and then intensity or colours. The array may
+                also be structured, or organised as (H, W, 3 + F).
+            tta: whether to use test-time augmentation.
             intensity_scale: the intensity of this cloud's strongest return, if that is not the model's.
             past: for a model with `past_frames`, the frames before this one, the latest first. All need a `pose`.
+
+        Returns:
+            From a segmenter, a `Segmentation` with `labels` (N,) and `scores` (N,). From a detector, `Boxes`.
+
+        Example:
+            >>> from lidar_models import create_model
+            >>> create_model("minkunet-semantickitti-small").predict(np.random.rand(100, 4)).labels.shape
+            (100,)
         """
         if past is None and self.config.past_frames:
             raise ValueError(

@@ -2,92 +2,62 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from lidar_models.core.model import Model
-from lidar_models.datasets import Dataset, DetectionDataset, open_dataset
-from lidar_models.datasets.own.folder import OwnFolder
-from lidar_models.datasets.own.holdout import named_parts
-from lidar_models.datasets.own.record import SplitRecord
-from lidar_models.datasets.reading import OWN_SPLITS
+from lidar_models.datasets import Dataset, DetectionDataset
+from lidar_models.engine.held_out import open_for_scoring
 from lidar_models.engine.model_folder import load_model
-from lidar_models.files.results import counted
 from lidar_models.metrics.detection import IOUS
 from lidar_models.ranks import ALONE, Ranks
 from lidar_models.support.devices import pick_device
-from lidar_models.support.progress import console, track
+from lidar_models.support.progress import track
 from lidar_models.tasks import TASKS, check_data
 
 
 def evaluate(
-    model: Model | str | PathLike | Sequence[str | PathLike], data: str | PathLike | Dataset | DetectionDataset, *,
-    split: str = "val", tta: bool = False, ious: Sequence[float] = IOUS, device: str | torch.device | None = None,
+    model: Model | str | PathLike | Sequence[str | PathLike],
+    data: str | PathLike | Dataset | DetectionDataset,
+    *,
+    split: str = "val",
+    tta: bool = False,
+    ious: Sequence[float] = IOUS,
+    device: str | torch.device | None = None,
     ranks: Ranks = ALONE,
-) -> dict[str, Any]:  # fmt: skip
-    """Score a model, a model folder or the ensemble of several, and count the "scans".
+) -> dict[str, Any]:
+    """Score a model on labelled data, with the data set's official metric.
 
-    A segmenter gets `segmentation_scores`. A detector gets its data set's official scores, and `detection_scores` at
-    each of `ious`. A pre-trained model gets `reconstruction_scores`. `ranks` share the work, and all get the result.
+    Args:
+        model: a model, a model folder, or a list of folders to score as an ensemble.
+        data: a folder in the model's layout or of your own files, or a `Dataset` or `DetectionDataset`.
+        split: "train", "val", "trainval" or "test"; of your own files, also "all". A run keeps its own split.
+        tta: whether to use test-time augmentation.
+        ious: the IoU thresholds of a 3D detector's AP.
+        device: where to run. By default a model stays where it is, and a folder goes to the best device.
+        ranks: from `launched_ranks`, to share the work between processes. All get the result.
+
+    Returns:
+        Scores by name, in percent, and the number of "scans". A segmenter has "miou", "accuracy" and each class's
+        "iou". A detector has its data set's official scores, and APs such as "Car/bev@0.5".
+
+    Example:
+        >>> from lidar_models import create_model
+        >>> from lidar_models.simulator import simulate
+        >>> simulate("streets", train_scenes=0, val_scenes=1, frames=1, sensor="vlp16")
+        >>> scores = evaluate(create_model("minkunet-semantickitti-small"), "streets")
+        >>> scores["scans"], len(scores["iou"])
+        (1, 19)
     """
     if not isinstance(model, Model):
         model = load_model(model, device=device)
     elif device is not None:
         model.to(pick_device(device))
     config, task = model.config, TASKS[model.config.task]
-    dataset = _open(model, data, split)
+    dataset = open_for_scoring(model, data, split)
     check_data(model, dataset)
     if not (examples := task.examples(dataset, split, config)):
         raise ValueError(f"{data} has no scans in the split {split!r}")
     outcomes = [task.outcome(model, example, tta) for example in track(ranks.share(examples), "Scoring")]
     return task.scores(ranks.joined(outcomes), model, dataset, split, ious) | {"scans": len(examples)}
-
-
-def _open(model: Model, data: Any, split: str) -> Any:
-    """The data set. A folder that the model was trained on keeps the split of its run."""
-    config, record = model.config, next(iter(model.splits), None)
-    is_resplit = record is not None and not record.val and bool(config.data.val)  # by a setting of this call
-    is_recorded = split.lower() in ("train", "val", "trainval") and not is_resplit
-    options = {"stored": True, "record": record if is_recorded else None, "needed": split}
-    dataset = open_dataset(data, config.dataset, config.own_data(), split, **options)
-    if not isinstance(dataset, OwnFolder) or record is None:
-        return dataset
-    if is_resplit:
-        named_parts(dataset.root, dataset.names, config.data.val, stored=False)
-    if dataset.located is not None:
-        present = set(dataset.names.values())
-        if gone := [dataset.root / name for name in record.train if name not in present]:
-            console.print(f"Of the run's training files, {counted(gone, dataset.root)} is no longer there")
-        if changed := dataset.changed_since(record):
-            console.print(
-                f"Changed since the run started, and scored as they are now: {counted(changed, dataset.root)}"
-            )
-    if split.lower() not in ("train", "trainval"):
-        _leave_out_trained(dataset, model.splits, split)
-    return dataset
-
-
-def _leave_out_trained(data: OwnFolder, records: Sequence[SplitRecord], split: str) -> None:
-    """Unless there is nothing else to score, or all of the run's own folder is asked for."""
-    frames = data.frames(split)
-    points = {frame.path: data.summaries[frame.path].sketch.fingerprint for frame in frames}
-    trained, is_runs = set[Path](), False
-    for record in records:
-        known = {record.fingerprints[name].points if record.fingerprints else name for name in record.trained}
-        found = points if record.fingerprints else {path: data.names[path] for path in points}
-        if not record.fingerprints and not set(record.names("trainval")) <= set(data.names.values()):
-            continue  # names alone say nothing of another folder
-        has_strips = not set(record.train).isdisjoint(record.val)
-        trained |= {path for path, strip in frames if found[path] in known and not (strip == "val" and has_strips)}
-        is_runs |= known <= set(found.values())
-    if not trained:
-        return
-    named = counted(sorted(trained), data.root)
-    if len(trained) == len(points) or (is_runs and split.lower() == "all"):
-        console.print(f"The model was trained on {named}, so these scores are higher than on new data")
-        return
-    console.print(f"Left out {named}: the model was trained on the same points")
-    for part in OWN_SPLITS[split.lower()]:
-        data.split.parts[part] = [frame for frame in data.split.parts[part] if frame.path not in trained]

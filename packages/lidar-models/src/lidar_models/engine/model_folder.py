@@ -30,6 +30,19 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 def save_model(model: Model, folder: str | PathLike, *, overwrite: bool = False) -> None:
+    """Save a model as a folder with `config.json` and `model.safetensors`.
+
+    Args:
+        model: from `create_model`, `load_model` or `train`. If it was trained on your own files, its split goes along.
+        folder: the one to make.
+        overwrite: whether to replace a model that is there.
+
+    Example:
+        >>> from lidar_models import create_model
+        >>> save_model(create_model("minkunet-semantickitti-small"), "mine")
+        >>> sorted(path.name for path in Path("mine").iterdir())
+        ['config.json', 'model.safetensors']
+    """
     folder = Path(folder)
     if isinstance(model, Ensemble):
         raise ValueError("an ensemble has no folder of its own; save each of its members")
@@ -45,13 +58,29 @@ def save_model(model: Model, folder: str | PathLike, *, overwrite: bool = False)
 
 
 def load_model(
-    folder: str | PathLike | Sequence[str | PathLike], *, device: str | torch.device | None = None,
-    network: Network | None = None, settings: Mapping[str, Any] | None = None,
-) -> Model:  # fmt: skip
-    """The model in a folder, or the ensemble of a list of them; in evaluation mode, by default on the best device.
+    folder: str | PathLike | Sequence[str | PathLike],
+    *,
+    device: str | torch.device | None = None,
+    network: Network | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Model:
+    """Load a trained model. No code in the folder is run, and none that it names is imported.
 
-    For a model trained from a module of your own, pass an instance of it as `network`. `settings` change the
-    config for this use, such as `{"model.mean_shift": False}`.
+    Args:
+        folder: a run or model folder, or a list of segmenters' folders for their ensemble.
+        device: "cpu", "cuda", "cuda:1" or "mps"; by default the best there is.
+        network: for a network of your own: its class, or "module:Class", which is built with the stored arguments; or
+            an instance.
+        settings: changes to the config for this use, such as `{"model.mean_shift": False}`.
+
+    Returns:
+        The model, in evaluation mode.
+
+    Example:
+        >>> from lidar_models import create_model
+        >>> save_model(create_model("minkunet-semantickitti-small", classes=["ground", "other"]), "mine")
+        >>> load_model("mine", device="cpu").classes
+        ('ground', 'other')
     """
     if not isinstance(folder, str | PathLike):
         members = [
@@ -67,6 +96,7 @@ def load_model(
         check_weights(weights, model.network.state_dict())
     model.network.load_state_dict(weights)
     if (record := SplitRecord.read(folder)) is not None:
+        # Settings that ask for another validation set release the recorded one.
         started = read_config(folder).data if settings else model.config.data
         is_resplit = (started.val, started.val_share) != (model.config.data.val, model.config.data.val_share)
         model.splits = [record.model_copy(update={"val": []}) if is_resplit else record]
@@ -83,17 +113,16 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
         raise ValueError(f"{path}: the file is damaged ({error})") from None
     if checksum not in (None, weights_checksum(weights)):
         raise ValueError(f"{path}: the file is damaged (its weights no longer have their checksum)")
-    if broken := [name for name, value in weights.items() if not value.isfinite().all()]:
-        raise ValueError(f"{path}: the file is damaged ({broken[0]} holds NaN or infinity)")
+    if broken := [name for name, value in weights.items() if value.isnan().any()]:
+        raise ValueError(f"{path}: the file is damaged ({broken[0]} holds NaN)")
     return weights
 
 
 def weights_checksum(weights: Mapping[str, Tensor]) -> str:
     checksum = 0
     for name in sorted(weights):
-        checksum = zlib.crc32(
-            weights[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, checksum
-        )
+        content = weights[name].detach().cpu().contiguous().view(-1).view(torch.uint8)
+        checksum = zlib.crc32(content.numpy().data, checksum)
     return f"{checksum:08x}"
 
 

@@ -32,7 +32,7 @@ def open_run(out: Path, recipe: str, records: Mapping[str, Any], step: int | Non
         if step is None:
             refuse_used(out)
             shutil.rmtree(out / TENSORBOARD, ignore_errors=True)
-            for name in _BEFORE_A_SAVE - {LOG, TENSORBOARD}:
+            for name in _BEFORE_A_SAVE - {LOG, RECIPE, TENSORBOARD}:
                 (out / name).unlink(missing_ok=True)
             save(out / LOG, "")
             save(out / RECIPE, recipe + "\n")

@@ -26,6 +26,21 @@ CORRECTED = "corrected results"
 
 
 class OwnScans(OwnFolder):
+    """A folder of your own clouds with a label for each point, as a `Dataset`.
+
+    Args:
+        root: the folder, or one file.
+        settings: an `OwnData`; what it leaves out is found from the files.
+        options: those of `OwnFolder`.
+
+    Example:
+        >>> np.save("scan.npy", np.random.rand(4, 3))
+        >>> np.savetxt("scan.labels", [0, 1, 1, -1])
+        >>> data = OwnScans("scan.npy")
+        >>> data.classes, data.scans("train")[0].labels.tolist()
+        (('0', '1'), [0, 1, 1, -1])
+    """
+
     label_suffixes = ".label", ".labels", ".npy", ".txt"
     unit = "points"
     absent_iou = None  # a class that a few validation files neither hold nor get says nothing of the model

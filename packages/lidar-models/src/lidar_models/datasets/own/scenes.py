@@ -20,6 +20,20 @@ from lidar_models.support.settings import name_key, unknown
 
 
 class OwnScenes(OwnFolder):
+    """A folder of your own clouds with box files, as a `DetectionDataset`.
+
+    Args:
+        root: the folder, or one file.
+        settings: an `OwnData`; what it leaves out is found from the files.
+
+    Example:
+        >>> np.save("scan.npy", np.random.rand(4, 3))
+        >>> _ = Path("scan.txt").write_text("10 2 -1 4.2 1.8 1.5 0.3 car")
+        >>> data = OwnScenes("scan.npy")
+        >>> data.classes, data.scenes("train")[0].objects.boxes.shape
+        (('car',), (1, 7))
+    """
+
     label_suffixes = ".txt", ".json"
     unit = "boxes"
 

@@ -27,15 +27,33 @@ Texts = tuple[str, ...]
 
 
 class OwnData(BoxFormat):
+    """The `data.*` settings: how a folder of your own files is read.
+
+    Args:
+        label_field: the field with the labels; by default it is found by its name.
+        columns: the names of the columns, in files with no header.
+        unit: that of the coordinates, in files that state none.
+        classes: each class's name, with the stored values that it stands for.
+        ignore: the values that mean "not annotated".
+        val: folders, files or patterns to validate on.
+        val_share: the share of the last files to validate on, if nothing else says which.
+        features: further fields for the network to see.
+        survey: whether the clouds are maps, to be cut into tiles, and not a sensor's scans.
+
+    Example:
+        >>> OwnData(classes={"ground": 2, "vegetation": [3, 4, 5]}).classes["ground"]
+        (2,)
+    """
+
     label_field: str | None = None
-    columns: Texts = ()  # the columns' names, in files with no header
-    unit: str | None = None  # of the coordinates, in files that state none
+    columns: Texts = ()
+    unit: str | None = None
     classes: Annotated[dict[str, Values], BeforeValidator(_by_place)] = Field(default_factory=dict)
-    ignore: Values | None = None  # the values that mean "not annotated"
-    val: Texts = ()  # folders, files or patterns below the data's folder
-    val_share: float = Field(default=0.2, ge=0, lt=1)  # the last files, if nothing else says which to validate on
-    features: Texts = ()  # further fields for the network to see
-    survey: bool | None = None  # whether the clouds are maps, to be cut into tiles, and not a sensor's scans
+    ignore: Values | None = None
+    val: Texts = ()
+    val_share: float = Field(default=0.2, ge=0, lt=1)
+    features: Texts = ()
+    survey: bool | None = None
 
     @property
     def metres(self) -> float:

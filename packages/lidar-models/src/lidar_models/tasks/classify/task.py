@@ -40,17 +40,17 @@ class Classifier(ImageModel):
     """`predict` gives a `Classification`: among the classes that it was trained on, or those of a `support`."""
 
     def result_for_image(self, photo: Image, support: Mapping[str, np.ndarray] | None = None) -> Classification:
-        """`support` holds each class's `features` of a few pictures."""
+        """`support` holds each class's `features` of a few images."""
         if support is None:
             return Classification(self.classes, self(self._input([photo]))[0].float().softmax(0).cpu().numpy())
         cosines = similarities(self.features([photo]), list(support.values()))[0]
         return Classification(tuple(support), torch.from_numpy(SHARPNESS * cosines).softmax(0).numpy())
 
     @torch.no_grad()
-    def features(self, pictures: Sequence[Image | Any]) -> np.ndarray:
+    def features(self, images: Sequence[Image | Any]) -> np.ndarray:
         """(N, width)."""
         with evaluating(self):
-            return self.network.features(self._input(list(map(as_image, pictures)))).float().cpu().numpy()
+            return self.network.features(self._input(list(map(as_image, images)))).float().cpu().numpy()
 
     def _input(self, photos: Sequence[Image]) -> Tensor:
         return torch.stack([framed(photo.image, (self.settings.image_size,) * 2).image for photo in photos]).to(
@@ -88,7 +88,7 @@ class Classify(ImageTask):
 
     def outcome(self, model: Any, example: LabelledImage, tta: bool) -> tuple[np.ndarray, int]:
         if tta:
-            raise ValueError("models of pictures have no test-time augmentation")
+            raise ValueError("models of images have no test-time augmentation")
         return model.features([example.photo])[0], example.labels
 
     def scores(

@@ -1,4 +1,4 @@
-"""The objects that pasting draws on. Cutting them out reads every frame, so a large stock is cached."""
+"""The database of ground-truth sampling. Building it reads every frame, so a large one is cached."""
 
 import functools
 import hashlib
@@ -32,12 +32,12 @@ def load_gt_database(
     points: str | None,
 ) -> GTDatabase:
     """`points` is the clips' `points_fingerprint`. Without one, nothing is cached."""
-    stocks = OnDemand(clips, functools.partial(_cut, pasting, config))
+    per_frame = OnDemand(clips, functools.partial(_cut, pasting, config))
 
     def build() -> GTDatabase:
-        loader = DataLoader(stocks, batch_size=None, num_workers=workers, collate_fn=tuple)  # type: ignore[arg-type, var-annotated]
+        loader = DataLoader(per_frame, batch_size=None, num_workers=workers, collate_fn=tuple)  # type: ignore[arg-type, var-annotated]
         with progress_bar() as bar:
-            parts = list(bar.track(loader, description="Cutting out objects to paste"))
+            parts = list(bar.track(loader, description="Building the ground-truth database"))
         return GTDatabase(*map(np.concatenate, zip(*parts, strict=True)))
 
     if points is None or len(clips) < CACHED_FROM_FRAMES:

@@ -1,4 +1,4 @@
-"""The detection task, for every detector."""
+"""The batches and the loss of every 3D detector."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,8 +27,8 @@ class DetectionLearner(Learner):
         super().prepare(scratch, workers)
         recipe, dataset, classes = self.recipe, self.dataset, self.model.classes
         self.examples = OnDemand(self.examples, _Relabelled(dataset.classes, classes))
-        pastes = recipe.pasting.wanted(classes).any()
-        if not (pastes or recipe.balance_classes):
+        samples_gt = recipe.pasting.wanted(classes).any()
+        if not (samples_gt or recipe.balance_classes):
             return
         if (
             isinstance(dataset, DetectionBenchmark | OwnScenes) and not recipe.tile_size
@@ -37,17 +37,17 @@ class DetectionLearner(Learner):
             labels = [dataset.objects(frames[i]).relabelled(dataset.classes, classes) for i in self.labelled]
         else:
             labels = [clip.labels for clip in self.examples]
-        if pastes:
+        if samples_gt:
             points = points_fingerprint(dataset, recipe.train_split)
-            stock = load_gt_database(self.examples, labels, recipe.pasting, self.model.config, workers, points)
-            self.gt_sampler = GTSampler(recipe.pasting, stock, classes)
+            database = load_gt_database(self.examples, labels, recipe.pasting, self.model.config, workers, points)
+            self.gt_sampler = GTSampler(recipe.pasting, database, classes)
         if recipe.balance_classes:
             self.examples = OnDemand(balanced(labels, len(classes), recipe.seed), self.examples.__getitem__)
 
     def batches(self, rank: int, devices: int) -> Batches:
-        pasting_draws = round(self.recipe.pasting.until * self.steps) * self.recipe.batch_size
+        gt_sampling_draws = round(self.recipe.pasting.until * self.steps) * self.recipe.batch_size
         arguments = self.examples, self.recipe, self.model.config, rank, devices
-        return DetectionBatches(*arguments, gt_sampler=self.gt_sampler, pasting_draws=pasting_draws)
+        return DetectionBatches(*arguments, gt_sampler=self.gt_sampler, gt_sampling_draws=gt_sampling_draws)
 
     def loss(self, batch: Batch) -> Tensor:
         terms = self.model.network.loss(self.model(batch.points, batch.batch), batch.labels)
@@ -55,9 +55,9 @@ class DetectionLearner(Learner):
 
 
 class DetectionBatches(Batches):
-    def __init__(self, *arguments: Any, gt_sampler: GTSampler | None = None, pasting_draws: int = 0) -> None:
+    def __init__(self, *arguments: Any, gt_sampler: GTSampler | None = None, gt_sampling_draws: int = 0) -> None:
         super().__init__(*arguments)
-        self.gt_sampler, self.pasting_draws = gt_sampler, pasting_draws
+        self.gt_sampler, self.gt_sampling_draws = gt_sampler, gt_sampling_draws
 
     def samples(self, draws: Sequence[int]) -> tuple[list[Tensor], BoxBatch]:
         """A cloud with no points is left out, and its boxes with it."""
@@ -74,7 +74,7 @@ class DetectionBatches(Batches):
     def _sample(self, draw: int) -> tuple[Tensor, Boxes]:
         (cloud, past, objects), random = self.draw(draw)
         points = self.config.network_input(cloud, past)[0]
-        if self.gt_sampler is not None and draw < self.pasting_draws:
+        if self.gt_sampler is not None and draw < self.gt_sampling_draws:
             points, objects = self.gt_sampler(points, objects, random)
         if self.recipe.cuboid_crop is not None:
             points, objects = cuboid_crop(points, objects, self.recipe.cuboid_crop, random)
@@ -82,7 +82,7 @@ class DetectionBatches(Batches):
 
 
 def balanced(labels: Sequence[Boxes], classes: int, seed: int) -> list[int]:
-    """Class-balanced sampling (Zhu et al., 2019): as many frames for each class that occurs, drawn with replacement."""
+    """Class-balanced sampling (CBGS; Zhu et al., 2019): as many frames for each class, drawn with replacement."""
     holds = np.array([np.isin(np.arange(classes), objects.box_labels) for objects in labels])
     pools, random = [np.flatnonzero(frames) for frames in holds.T if frames.any()], np.random.default_rng([seed, 4])
     draws = [frame for pool in pools for frame in random.choice(pool, round(holds.sum() / len(pools))).tolist()]

@@ -1,4 +1,4 @@
-"""Boxes around a cloud's objects."""
+"""How 3D detectors are trained, scored, written and drawn."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -65,7 +65,7 @@ class Detect(BoxTask):
         self.write_boxes(model, run_on_file(model, source, options)[1], source, targets)
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
-        from lidar_models.core.drawing import draw_objects
+        from lidar_models.pictures.files import draw_objects
 
         if options.labels is not None:
             raise ValueError("--labels takes a label for each point, and the model is a detector")

@@ -28,7 +28,7 @@ class MonoDetector(ImageModel):
 
     def result_for_image(self, photo: Image) -> Boxes:
         if photo.camera is None:
-            raise ValueError("a monocular detector needs the picture's camera: give Image(image, camera)")
+            raise ValueError("a monocular detector needs the image's camera: give Image(image, camera)")
         view = framed(photo.image, self.settings.image_size)
         focal = torch.tensor([focal_length(photo.camera, view)], device=self.device)
         return decode_targets(

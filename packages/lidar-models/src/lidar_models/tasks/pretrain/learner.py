@@ -1,4 +1,4 @@
-"""The pre-training task, on RGB-D frames without labels."""
+"""The batches and the loss of pre-training, on RGB-D frames without labels."""
 
 from collections.abc import Sequence
 from typing import Any

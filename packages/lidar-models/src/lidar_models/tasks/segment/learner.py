@@ -1,4 +1,4 @@
-"""The segmentation task, for every segmenter."""
+"""The batches and the loss of every segmenter."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A label for each point."""
+"""How segmenters are trained, scored, written and drawn."""
 
 import itertools
 from collections.abc import Sequence
@@ -91,10 +91,13 @@ class Segment(Task):
         return details | {"field": field, "labels": labels_fingerprint(values)}
 
     def draw(self, model: Model, source: Path, out: Path, options: Options) -> None:
-        from lidar_models.core.drawing import draw_labels
+        from lidar_models.pictures.files import draw_prediction
 
         cloud, result = run_on_file(model, source, options)
-        draw_labels(source, cloud, out, label_file=options.labels, config=model.config, predicted=result.labels)
+        draw_prediction(
+            source, cloud, out, predicted=result.labels, classes=model.classes, settings=model.config.data,
+            label_file=options.labels,
+        )  # fmt: skip
 
 
 def _field(wanted: str | None, names: Sequence[str]) -> str:
