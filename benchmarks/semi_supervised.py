@@ -19,7 +19,9 @@ def _shares(bench, name):
     recipe, random = load_recipe(name), np.random.default_rng(0)
     scan = bench.points[bench.batch == 0].cpu()
     a, b = (recipe.augmentation(scan, random) for _ in range(2))
-    a, b = (points[recipe.sampling.rows(points, recipe.model, random)].to(bench.device) for points in (a, b))
+    a, b = (
+        points[recipe.sampling.rows(points, recipe.model.voxelization, random)].to(bench.device) for points in (a, b)
+    )
     labels = (a[:, 2] * 4).long() % 19  # any labels take the same time
     student = create_model(recipe).to(bench.device)
     method = LaserMix(student, mix=recipe.mixing, loss=lambda *pair: cross_entropy(*pair) + lovasz_softmax(*pair))

@@ -12,8 +12,9 @@ from torch.testing import assert_close
 from lidar_models import create_model, evaluate, train
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import DecoderLayer, match, set_class_loss
+from lidar_models.models.detr3d import DETR3D
 from lidar_models.models.detr3d.predictions import Predictions, detections, set_losses
-from lidar_models.models.detr3d.settings import DETR3D, LossWeights
+from lidar_models.models.detr3d.settings import LossWeights
 from lidar_models.structures.boxes import Boxes
 from lidar_models.transforms.cropping import cuboid_crop
 from synthetic_datasets import write_scannet

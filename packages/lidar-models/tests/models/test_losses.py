@@ -87,11 +87,13 @@ def test_the_published_augmentation_turns_scales_and_mirrors():
 def test_sampling_keeps_each_voxels_first_point_up_to_a_limit():
     points, random = torch.rand(500, 4), np.random.default_rng(0)
     firsts = np.unique(np.round(points[:, :3].numpy() / 0.2), axis=0, return_index=True)[1].tolist()
-    assert sorted(VoxelSampling().rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(firsts)
-    assert sorted(VoxelSampling(voxel_size=0.5).rows(points, MinkUNet(voxel_size=0.2), random).tolist()) == sorted(
+    assert sorted(VoxelSampling().rows(points, MinkUNet(voxel_size=0.2).voxelization, random).tolist()) == sorted(
         firsts
     )
-    few = set(VoxelSampling(max_points=50).rows(points, MinkUNet(voxel_size=0.2), random).tolist())
+    assert sorted(
+        VoxelSampling(voxel_size=0.5).rows(points, MinkUNet(voxel_size=0.2).voxelization, random).tolist()
+    ) == sorted(firsts)
+    few = set(VoxelSampling(max_points=50).rows(points, MinkUNet(voxel_size=0.2).voxelization, random).tolist())
     assert len(few) == 50
     assert few < set(firsts)
 

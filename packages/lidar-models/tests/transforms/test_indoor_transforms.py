@@ -91,11 +91,14 @@ def test_jitter_clip_and_elastic_distortion():
 def test_random_picks_and_sphere_crops():
     points, network = torch.rand(3000, 3), PTv3(voxel_size=0.1)
     cells = (points.double() / 0.1).floor()
-    picks = [VoxelSampling(pick="random").rows(points, network, np.random.default_rng(seed)) for seed in range(2)]
+    picks = [
+        VoxelSampling(pick="random").rows(points, network.voxelization, np.random.default_rng(seed))
+        for seed in range(2)
+    ]
     assert not torch.equal(*picks)
     assert all(torch.equal(cells[rows], cells.unique(dim=0)) for rows in picks)
-    everything = VoxelSampling().rows(points, network, np.random.default_rng(0))
-    ball = VoxelSampling(crop="sphere", max_share=0.25).rows(points, network, np.random.default_rng(0))
+    everything = VoxelSampling().rows(points, network.voxelization, np.random.default_rng(0))
+    ball = VoxelSampling(crop="sphere", max_share=0.25).rows(points, network.voxelization, np.random.default_rng(0))
     assert len(ball) == np.ceil(len(everything) / 4)
     nearest = torch.cdist(points[ball].double(), points[everything].double()).argsort(1)[:, : len(ball)]
     assert set(ball.tolist()) in [set(rows) for rows in everything[nearest].tolist()]
@@ -133,7 +136,7 @@ def test_voting_sums_probabilities_over_the_fragments_of_every_view():
             rows = [voxel[index % len(voxel)] for voxel in voxels]
             sums[rows] += network(view[rows]).softmax(1)
     voting = Voting(views=[View(), View(turn=90, scale=1.1)], thinning=0.1)
-    result = voting.logits(network, points, ("x", "y", "z", "intensity"), PTv3(voxel_size=0.25)).exp()
+    result = voting.logits(network, points, ("x", "y", "z", "intensity"), PTv3(voxel_size=0.25).voxelization).exp()
     for group, expected in zip(groups, sums, strict=True):
         assert_close(result[group], expected.expand(len(group), -1))
 

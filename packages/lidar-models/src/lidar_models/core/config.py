@@ -12,7 +12,7 @@ from torch import Tensor
 from lidar_models.datasets.own import OwnData
 from lidar_models.files.clouds.unnamed import intensity_is_red
 from lidar_models.metrics.profile import field_of
-from lidar_models.models import ARCHITECTURES
+from lidar_models.models.architectures import ARCHITECTURES
 from lidar_models.models.base import Architecture
 from lidar_models.structures.cloud import Cloud
 from lidar_models.structures.tiles import DEFAULT_SIZE, MAX_SCAN_POINTS, Tiles, extent_of, lies_far

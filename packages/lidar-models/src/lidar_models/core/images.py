@@ -12,10 +12,11 @@ from torch import Tensor
 from lidar_models.core.batches import Batch, Batches
 from lidar_models.core.config import ModelConfig
 from lidar_models.core.learner import Learner
-from lidar_models.core.model import Model, evaluating
+from lidar_models.core.model import Model
 from lidar_models.core.recipe import Recipe
 from lidar_models.core.task import Task
 from lidar_models.files.images import find_images
+from lidar_models.models.modes import evaluating
 from lidar_models.structures.images import Image, LabelledImage
 from lidar_models.transforms.images import ImageAugmentation
 

@@ -1,7 +1,6 @@
 """`Model`: a network with its config. Each task's predictor is a subclass."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from lidar_models.core.config import ModelConfig
 from lidar_models.datasets.own.record import SplitRecord
 from lidar_models.files.clouds.columns import array_cloud
+from lidar_models.models.modes import evaluating
 from lidar_models.structures.cloud import Cloud
 from lidar_models.structures.tiles import Tile
 from lidar_models.support.progress import track
@@ -103,15 +103,3 @@ def as_cloud(cloud: Cloud | Any, intensity_scale: float | None) -> Cloud:
     if intensity_scale is not None and not 0 < intensity_scale < np.inf:
         raise ValueError(f"the intensity scale must be a positive number, but is {intensity_scale}")
     return cloud if intensity_scale is None else replace(cloud, intensity_scale=intensity_scale)
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    if training:
-        model.eval()
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lidar_models.metrics.profile import Profile
 from lidar_models.models.voxels import nearest_cells
 from lidar_models.support.settings import Settings
+from lidar_models.transforms.sampling import Voxelization
 
 
 class Architecture(Settings):
@@ -43,9 +44,10 @@ class Architecture(Settings):
         """A row of `points` for each of the network's own pixels or voxels, and that cell's true label."""
         raise ValueError(f"a {self.name} is scored on points; only fidnet and cylinder3d have cells to score on")
 
-    def cells(self, points: Tensor, voxel_size: float) -> Tensor:
-        """The network's rule from points to cells, which sampling and voting follow."""
-        return nearest_cells(points, voxel_size)
+    @property
+    def voxelization(self) -> Voxelization:
+        """The network's rule from points to voxels, which sampling and test-time augmentation follow."""
+        return Voxelization(nearest_cells, getattr(self, "voxel_size", None))
 
 
 class OwnNetwork(Architecture):

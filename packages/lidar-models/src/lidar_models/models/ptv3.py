@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import VoxelSegmenter, fitted_voxels, floor_cells
+from lidar_models.transforms.sampling import Voxelization
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d
 from serialize_pc.nn import Level, SerializedAttention, SerializedPooling, SerializedUnpooling
 
@@ -158,8 +159,9 @@ class PTv3(Architecture):
                 raise ValueError(f"{name} needs a value for each of {stages} stages, but has {len(values)}")
         return self
 
-    def cells(self, points: Tensor, voxel_size: float) -> Tensor:
-        return floor_cells(points, voxel_size)
+    @property
+    def voxelization(self) -> Voxelization:
+        return Voxelization(floor_cells, self.voxel_size)
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         if not self.xyz_features and in_channels == 3:

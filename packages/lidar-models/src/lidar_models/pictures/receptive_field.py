@@ -12,8 +12,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.patches import Circle
 from torch import Tensor, nn
 
-from lidar_models.core.model import evaluating
 from lidar_models.models.centerpoint import CenterPointNetwork
+from lidar_models.models.modes import evaluating
 from lidar_models.models.voxels import VoxelSegmenter
 from lidar_models.pictures.figures import saved_figure
 from lidar_models.structures.cloud import Cloud

@@ -8,17 +8,15 @@ from matplotlib.axes import Axes
 
 from lidar_models.metrics.reconstruction import hidden_pixels
 from lidar_models.pictures.figures import saved_figure
-from lidar_models.structures.rgbd import RGBD
-from lidar_models.tasks.pretrain.predictor import Autoencoder
-from mmae3d import points_to_pixels
+from lidar_models.transforms.pairs import Pair
+from mmae3d import PiMAE, points_to_pixels
 
 TITLES = ("input", "visible", "reconstruction")
 
 
-def draw_reconstruction(model: Autoencoder, frame: RGBD, out: Path, *, title: str) -> None:
+def draw_reconstruction(network: PiMAE, inputs: Pair, output: Any, out: Path, *, title: str) -> None:
     """A row for the image, one for the points, and one for the shared encoder's attention, if the model has each."""
-    output: Any = model.reconstruct(frame)
-    crosses = output.image is not None and output.groups is not None and len(model.network.shared_encoder) > 0
+    crosses = output.image is not None and output.groups is not None and len(network.shared_encoder) > 0
     count = (output.image is not None) + (output.groups is not None) + crosses
     with saved_figure(out, title, 14, 0.5 + 3.7 * count) as figure:
         rows = iter(figure.subplots(count, 3, squeeze=False))
@@ -37,7 +35,7 @@ def draw_reconstruction(model: Autoencoder, frame: RGBD, out: Path, *, title: st
             for axes, name, groups in zip(next(rows), TITLES, (truth, visible, predicted), strict=True):
                 _scatter(axes, groups.reshape(-1, 3), truth.reshape(-1, 3), f"points: {name}")
         if crosses:
-            _draw_attention(next(rows), model, frame)
+            _draw_attention(next(rows), network, inputs)
 
 
 def _show(axes: Axes, image: Any, title: str) -> None:
@@ -61,12 +59,12 @@ def _scatter(axes: Axes, xyz: np.ndarray, whole: np.ndarray, title: str) -> None
     axes.set(title=title, xticks=[], yticks=[], aspect="equal")
 
 
-def _draw_attention(panels: Any, model: Autoencoder, frame: RGBD) -> None:
+def _draw_attention(panels: Any, network: PiMAE, inputs: Pair) -> None:
     """From two groups to the patches, and from the middle patch to the groups, as a mean over the heads."""
-    points, images, projection = model.inputs(frame)
-    attention, (height, width) = model.network.cross_attention(points, images), images.shape[2:]
+    points, images, projection = inputs
+    attention, (height, width) = network.cross_attention(points, images), images.shape[2:]
     (rows, columns), places = (
-        model.network.grid,
+        network.grid,
         points_to_pixels(attention.centers, projection, (height, width))[0][0].cpu().numpy(),
     )
     for axes, across in zip(panels, (0.3, 0.7), strict=False):

@@ -1,7 +1,8 @@
 """3DETR's recipes."""
 
 from lidar_models.core.optimizer import SHORT_RUN, Optimizer
-from lidar_models.models.detr3d.settings import DETR3D, Costs, LossWeights
+from lidar_models.models.detr3d import DETR3D
+from lidar_models.models.detr3d.settings import Costs, LossWeights
 from lidar_models.tasks.detect.recipe import DetectionRecipe
 from lidar_models.transforms import Augmentation
 from lidar_models.transforms.channels import XYZ

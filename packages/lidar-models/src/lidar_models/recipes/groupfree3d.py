@@ -3,7 +3,8 @@
 from typing import Any
 
 from lidar_models.core.optimizer import SHORT_RUN, Optimizer
-from lidar_models.models.groupfree3d.settings import GroupFree3D, LossWeights
+from lidar_models.models.groupfree3d import GroupFree3D
+from lidar_models.models.groupfree3d.settings import LossWeights
 from lidar_models.tasks.detect.recipe import DetectionRecipe
 from lidar_models.transforms import Augmentation
 from lidar_models.transforms.channels import XYZ

@@ -1,17 +1,24 @@
 """Choosing the points that a training step sees."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lidar_models.models.base import Architecture
 from lidar_models.support.settings import Settings
 from linkconv import voxelize_cells
 
 DROPPED_SHARE = 0.2
+
+
+class Voxelization(NamedTuple):
+    """How a network puts points into voxels, which sampling and test-time augmentation follow."""
+
+    cells: Callable[[Tensor, float], Tensor]  # from points and a voxel size to integer cells (N, 3)
+    voxel_size: float | None  # in metres; None for a network without cubic voxels
 
 
 class VoxelSampling(Settings):
@@ -24,7 +31,7 @@ class VoxelSampling(Settings):
     max_share: float = Field(default=1.0, gt=0, le=1)
     crop: Literal["random", "sphere"] = "random"  # a sphere keeps the points nearest to a random one
 
-    def rows(self, points: Tensor, network: Architecture, random: np.random.Generator) -> Tensor:
+    def rows(self, points: Tensor, network: Voxelization, random: np.random.Generator) -> Tensor:
         rows = torch.arange(len(points))
         if self.dropout and random.random() < self.dropout:
             rows = rows[np.flatnonzero(random.random(len(rows)) >= DROPPED_SHARE)]
@@ -40,9 +47,9 @@ class VoxelSampling(Settings):
         distances = (xyz - xyz[random.integers(len(rows))]).square().sum(1).numpy()
         return rows[np.sort(distances.argpartition(most)[:most])]
 
-    def thinned(self, points: Tensor, rows: Tensor, network: Architecture) -> Tensor:
+    def thinned(self, points: Tensor, rows: Tensor, network: Voxelization) -> Tensor:
         """The first of `rows` in each voxel."""
-        size = min(filter(None, (self.voxel_size, getattr(network, "voxel_size", None))), default=None)
+        size = min(filter(None, (self.voxel_size, network.voxel_size)), default=None)
         return rows if size is None else rows[first_rows(network.cells(points, size).index_select(0, rows))[0]]
 
 

@@ -9,11 +9,10 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from lidar_models.models.base import Architecture
 from lidar_models.support.settings import Settings
 from lidar_models.transforms.augmentation import Augmentation
 from lidar_models.transforms.channels import moved, rotation
-from lidar_models.transforms.sampling import first_rows
+from lidar_models.transforms.sampling import Voxelization, first_rows
 
 
 class View(Settings):
@@ -44,7 +43,7 @@ class Voting(Settings):
     max_boxes: PositiveInt = 500
 
     def logits(
-        self, run: Callable[[Tensor], Tensor], points: Tensor, channels: Sequence[str], network: Architecture
+        self, run: Callable[[Tensor], Tensor], points: Tensor, channels: Sequence[str], network: Voxelization
     ) -> Tensor:
         """`run` gives the logits of one cloud."""
         if not self.views:
@@ -68,9 +67,9 @@ class Voting(Settings):
         return sums.clamp_(min=torch.finfo(sums.dtype).tiny).log_()[inverse]
 
 
-def _fragments(points: Tensor, network: Architecture) -> Iterator[Tensor]:
+def _fragments(points: Tensor, network: Voxelization) -> Iterator[Tensor]:
     """Fragment i holds the point i, counted round and round, of every voxel."""
-    size = getattr(network, "voxel_size", None)
+    size = network.voxel_size
     voxels = torch.arange(len(points)) if size is None else first_rows(network.cells(points, size))[1]
     order, counts = voxels.argsort(stable=True), voxels.bincount()
     starts = counts.cumsum(0) - counts

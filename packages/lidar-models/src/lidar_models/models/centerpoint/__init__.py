@@ -1,7 +1,6 @@
 """CenterPoint (Yin et al., CVPR 2021), with LinK's backbone (Lu et al., CVPR 2023) or the plain one."""
 
 from lidar_models.models.centerpoint.backbone import from_above
-from lidar_models.models.centerpoint.network import CenterPointNetwork, CentreHead
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.network import CenterPoint, CenterPointNetwork, CentreHead
 
 __all__ = ["CenterPoint", "CenterPointNetwork", "CentreHead", "from_above"]

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 from linkconv import BatchNorm, LinKStage, ResidualBlock, SparseConv3d, SparseTensor, SubmanifoldConv3d
 
 NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
@@ -14,7 +14,7 @@ NORM: dict[str, Any] = {"eps": 1e-3, "momentum": 0.01}
 class Backbone(nn.Module):
     """Each stage after the first halves the grid, and the exit halves its height again. Takes voxels of `shape`."""
 
-    def __init__(self, settings: CenterPoint, in_channels: int) -> None:
+    def __init__(self, settings: CenterPointSettings, in_channels: int) -> None:
         super().__init__()
         widths, (x, y, z) = settings.stage_channels, settings.grid_shape
         # The last two layers that halve z do not pad it, so the grid is made high enough for them to reach its top.
@@ -56,7 +56,7 @@ def _normalised(convolution: SubmanifoldConv3d | SparseConv3d) -> nn.Module:
     return nn.Sequential(convolution, BatchNorm(convolution.out_channels, relu=True, **NORM))
 
 
-def _stage(settings: CenterPoint, index: int) -> nn.Module:
+def _stage(settings: CenterPointSettings, index: int) -> nn.Module:
     width, blocks = settings.stage_channels[index], settings.each("stage_blocks")[index]
     residual = nn.Sequential(*(ResidualBlock(width, width, bias=True, **NORM) for _ in range(blocks)))
     if not settings.each("link")[index]:

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 
 OFFSET, Z, SIZE, SIN, COS, VELOCITY = slice(0, 2), slice(2, 3), slice(3, 6), slice(6, 7), slice(7, 8), slice(8, 10)
 SMALLEST, LARGEST = 1e-3, 1e3  # metres along a box's edge; these keep logarithms and exponentials finite
 
 
-def encode(settings: CenterPoint, boxes: Tensor, velocities: Tensor | None) -> tuple[Tensor, Tensor]:
+def encode(settings: CenterPointSettings, boxes: Tensor, velocities: Tensor | None) -> tuple[Tensor, Tensor]:
     """The row and column (N, 2) of each box, which may be off the map, and its code. Unknown velocities are NaN."""
     centres = (boxes[:, :2] - boxes.new_tensor(settings.bounds[:2])) / boxes.new_tensor(settings.cell_edges)
     cells, sizes, yaw = centres.trunc(), boxes[:, 3:6].clamp(SMALLEST, LARGEST), boxes[:, 6:]
@@ -26,7 +26,7 @@ def encode(settings: CenterPoint, boxes: Tensor, velocities: Tensor | None) -> t
     return cells.flip(1).long(), torch.cat(parts, dim=1)
 
 
-def decode(settings: CenterPoint, cells: Tensor, codes: Tensor) -> tuple[Tensor, Tensor | None]:
+def decode(settings: CenterPointSettings, cells: Tensor, codes: Tensor) -> tuple[Tensor, Tensor | None]:
     """The reverse of `encode`."""
     low, edges = codes.new_tensor(settings.bounds[:2]), codes.new_tensor(settings.cell_edges)
     centres, sizes = (cells.flip(1) + codes[:, OFFSET]) * edges + low, codes[:, SIZE].exp().clamp(SMALLEST, LARGEST)

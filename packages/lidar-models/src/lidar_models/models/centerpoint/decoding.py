@@ -7,12 +7,12 @@ from torch import Tensor
 
 from lidar_models.models.centerpoint import coding
 from lidar_models.models.centerpoint.head import Maps
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 from lidar_models.models.detection import BoxBatch
 from rangeview import nms_rotated
 
 
-def decode_maps(settings: CenterPoint, tasks: Sequence[Sequence[int]], maps: Maps) -> BoxBatch:
+def decode_maps(settings: CenterPointSettings, tasks: Sequence[Sequence[int]], maps: Maps) -> BoxBatch:
     """Every cell above the least score is a candidate, and NMS runs across the classes of a task."""
     found = []
     for task, (task_labels, codes_at) in enumerate(zip(tasks, maps.codes, strict=True)):

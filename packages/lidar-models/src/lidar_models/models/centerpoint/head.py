@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lidar_models.models.centerpoint.neck import normalised
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 
 BRANCHES = {"offset": 2, "z": 1, "size": 3, "heading": 2, "velocity": 2}  # a box's code; see `coding`
 Reader = Callable[[Tensor], Tensor]  # from cells (N, 3), as cloud, row and column, to a row of values for each
@@ -21,7 +21,7 @@ class Maps(NamedTuple):
 
 
 class Head(nn.Module):
-    def __init__(self, settings: CenterPoint, in_channels: int, tasks: Sequence[Sequence[int]]) -> None:
+    def __init__(self, settings: CenterPointSettings, in_channels: int, tasks: Sequence[Sequence[int]]) -> None:
         super().__init__()
         widths = [in_channels] + [settings.head_channels] * (settings.head_depth - 1)
         self.shared = nn.Sequential(*(normalised(_convolution(width, settings.head_channels)) for width in widths))
@@ -38,7 +38,7 @@ class Head(nn.Module):
 class Task(nn.Module):
     """The branches of one group of classes. Those of the box keep their hidden layers side by side, as one."""
 
-    def __init__(self, settings: CenterPoint, classes: int) -> None:
+    def __init__(self, settings: CenterPointSettings, classes: int) -> None:
         super().__init__()
         shared, width = settings.head_channels, settings.branch_channels
         sizes = {name: size for name, size in BRANCHES.items() if settings.velocity or name != "velocity"}

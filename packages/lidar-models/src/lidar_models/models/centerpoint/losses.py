@@ -7,12 +7,12 @@ from torch import Tensor
 
 from lidar_models.models.centerpoint.coding import VELOCITY
 from lidar_models.models.centerpoint.head import Maps
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 from lidar_models.models.centerpoint.targets import Targets
 
 
 def centre_losses(
-    settings: CenterPoint, tasks: Sequence[Sequence[int]], maps: Maps, targets: Targets
+    settings: CenterPointSettings, tasks: Sequence[Sequence[int]], maps: Maps, targets: Targets
 ) -> dict[str, Tensor]:
     """The focal loss of the heat maps, and the L1 loss of the codes at the objects' cells."""
     heat, (cloud, row, column) = maps.heat.clamp(1e-4, 1 - 1e-4), targets.cells.unbind(1)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from lidar_models.models.centerpoint.backbone import NORM
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 
 
 class Neck(nn.Module):
     """Each level after the first halves the map. All are brought back to its size and joined."""
 
-    def __init__(self, settings: CenterPoint, in_channels: int) -> None:
+    def __init__(self, settings: CenterPointSettings, in_channels: int) -> None:
         super().__init__()
         self.levels, self.ups = nn.ModuleList(), nn.ModuleList()
         for level, (width, depth) in enumerate(zip(settings.neck_channels, settings.each("neck_depth"), strict=True)):

@@ -14,7 +14,7 @@ from lidar_models.models.centerpoint.decoding import decode_maps
 from lidar_models.models.centerpoint.head import Head, Maps
 from lidar_models.models.centerpoint.losses import centre_losses
 from lidar_models.models.centerpoint.neck import Neck
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 from lidar_models.models.centerpoint.targets import make_targets
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.voxels import as_input
@@ -26,7 +26,7 @@ _ALONG_AXIS = ("x", "nx"), ("y", "ny")  # the channels that a mirror negates
 class CentreHead(Head):
     """Takes a map (B, in_channels, Y, X) of `settings.map_shape`. With it, any backbone is a `DetectionNetwork`."""
 
-    def __init__(self, settings: CenterPoint, in_channels: int, classes: Sequence[str]) -> None:
+    def __init__(self, settings: CenterPointSettings, in_channels: int, classes: Sequence[str]) -> None:
         super().__init__(settings, in_channels, settings.tasks(classes))
         self.settings, self.groups = settings, settings.tasks(classes)
 
@@ -40,7 +40,7 @@ class CentreHead(Head):
 
 
 class CenterPointNetwork(nn.Module):
-    def __init__(self, settings: CenterPoint, channels: Sequence[str], classes: Sequence[str]) -> None:
+    def __init__(self, settings: CenterPointSettings, channels: Sequence[str], classes: Sequence[str]) -> None:
         super().__init__()
         if tuple(channels[:3]) != ("x", "y", "z") or not classes:
             raise ValueError("CenterPoint needs input channels that start with x, y, z, and at least one class")
@@ -97,3 +97,10 @@ class CenterPointNetwork(nn.Module):
             return coding.mirror(view.codes[task](opposite), axis)
 
         return Maps(view.heat.flip(3 - axis), [partial(codes_at, task) for task in range(len(self.tasks))])
+
+
+class CenterPoint(CenterPointSettings):
+    """The architecture: settings that build their network."""
+
+    def network(self, channels: Sequence[str], classes: Sequence[str]) -> CenterPointNetwork:
+        return CenterPointNetwork(self, channels, classes)

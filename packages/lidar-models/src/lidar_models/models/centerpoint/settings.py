@@ -2,16 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import fitted_gains
-
-if TYPE_CHECKING:
-    from lidar_models.models.centerpoint.network import CenterPointNetwork
 
 MAX_MAP_CELLS = 2048**2
 NUSCENES_GROUPS = (
@@ -24,7 +21,7 @@ NUSCENES_GROUPS = (
 )
 
 
-class CenterPoint(Architecture):
+class CenterPointSettings(Architecture):
     """The defaults are the published LinK detector. Lists hold a value for each stage or level, finest first."""
 
     task = "detect"
@@ -78,11 +75,6 @@ class CenterPoint(Architecture):
                 f"{MAX_MAP_CELLS:,}; use narrower bounds, larger voxel_edges or more stages"
             )
         return self
-
-    def network(self, channels: Sequence[str], classes: Sequence[str]) -> "CenterPointNetwork":
-        from lidar_models.models.centerpoint.network import CenterPointNetwork  # which is built from these settings
-
-        return CenterPointNetwork(self, channels, classes)
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         """Bounds that hold the points and boxes; and coarser voxels, if the map would else be much larger."""

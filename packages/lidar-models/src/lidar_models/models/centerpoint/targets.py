@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lidar_models.models.centerpoint import coding
-from lidar_models.models.centerpoint.settings import CenterPoint
+from lidar_models.models.centerpoint.settings import CenterPointSettings
 from lidar_models.models.detection import BoxBatch
 
 OVERLAP = 0.1  # the IoU that CenterNet's rule for a peak's radius is set to
@@ -22,7 +22,7 @@ class Targets(NamedTuple):
     codes: Tensor
 
 
-def make_targets(settings: CenterPoint, objects: BoxBatch, shape: Sequence[int]) -> Targets:
+def make_targets(settings: CenterPointSettings, objects: BoxBatch, shape: Sequence[int]) -> Targets:
     """For heat maps of this `shape`. Objects whose centre is off the map are left out."""
     clouds, classes, rows, columns = shape
     boxes, labels = objects.boxes.to(torch.promote_types(objects.boxes.dtype, torch.float32)), objects.labels.long()
@@ -39,7 +39,7 @@ def make_targets(settings: CenterPoint, objects: BoxBatch, shape: Sequence[int])
     return Targets(heat, cells[wanted], labels[wanted], codes[wanted])
 
 
-def _radii(settings: CenterPoint, footprints: Tensor) -> Tensor:
+def _radii(settings: CenterPointSettings, footprints: Tensor) -> Tensor:
     # As published, the width is measured in cells along x and the length in cells along y.
     sides = footprints.clamp(coding.SMALLEST, coding.LARGEST) / footprints.new_tensor(settings.cell_edges[::-1])
     reach = OVERLAP * sides.sum(1)

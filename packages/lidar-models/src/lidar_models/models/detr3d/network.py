@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import Attention, DecoderLayer, mlp
 from lidar_models.models.detr3d.predictions import Predictions, detections, set_losses
-from lidar_models.models.detr3d.settings import DETR3D
+from lidar_models.models.detr3d.settings import DETR3DSettings
 from lidar_models.models.indoor import grouped, sampled
 from mmae3d import EncoderLayer, farthest_point_sample, gather_points
 
@@ -42,7 +42,7 @@ class LocalAttention(Attention):
 class DETR3DNetwork(nn.Module):
     frequencies: Tensor
 
-    def __init__(self, settings: DETR3D, in_channels: int, classes: int) -> None:
+    def __init__(self, settings: DETR3DSettings, in_channels: int, classes: int) -> None:
         super().__init__()
         self.settings, width, heads, dropout = settings, settings.width, settings.heads, settings.dropout
         self.groups = mlp([in_channels, *settings.group_channels, width])
@@ -109,3 +109,12 @@ class DETR3DNetwork(nn.Module):
 def _products(xyz: Tensor) -> Tensor:
     """xx, yy, zz, xz, yx and zy."""
     return torch.cat([xyz * xyz, xyz * xyz.roll(1, -1)], dim=-1)
+
+
+class DETR3D(DETR3DSettings):
+    """The architecture: settings that build their network."""
+
+    def build(self, in_channels: int, classes: int) -> nn.Module:
+        if not self.queries <= self.tokens <= self.points:
+            raise ValueError("3DETR needs at least as many points as tokens, and as many tokens as queries")
+        return DETR3DNetwork(self, in_channels, classes)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import match, set_class_loss
-from lidar_models.models.detr3d.settings import DETR3D
+from lidar_models.models.detr3d.settings import DETR3DSettings
 from lidar_models.models.headings import from_bins, to_bins
 from rangeview import box_giou_3d
 
@@ -30,7 +30,7 @@ class Predictions(NamedTuple):
         return torch.cat([self.centers, self.sizes, from_bins(self.bin_logits, self.rests)], dim=3)
 
 
-def set_losses(settings: DETR3D, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
+def set_losses(settings: DETR3DSettings, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
     """Every layer is matched anew, and their losses add up."""
     bins, costs, weights = settings.heading_bins, settings.costs, settings.weights
     truth = settings.targets(objects)
@@ -60,6 +60,6 @@ def set_losses(settings: DETR3D, out: Predictions, objects: BoxBatch) -> dict[st
     return losses | {"classes": weights.classes * classes}
 
 
-def detections(settings: DETR3D, out: Predictions) -> BoxBatch:
+def detections(settings: DETR3DSettings, out: Predictions) -> BoxBatch:
     chances = out.logits[-1].softmax(2)[..., :-1]
     return settings.detections(out.xyz, out.boxes[-1], chances, chances.sum(2))

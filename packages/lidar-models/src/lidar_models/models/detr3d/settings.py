@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import nn
 
 from lidar_models.metrics.profile import Profile, rounded
 from lidar_models.models.indoor import IndoorDetector
@@ -30,7 +29,7 @@ class LossWeights(Settings):
     giou: NonNegativeFloat = 0
 
 
-class DETR3D(IndoorDetector):
+class DETR3DSettings(IndoorDetector):
     """The defaults are those of PiMAE's authors for SUN RGB-D."""
 
     summary = ("tokens", "width", "encoder_depth", "decoder_depth", "queries")
@@ -55,13 +54,6 @@ class DETR3D(IndoorDetector):
     matches: PositiveInt = 1  # queries for each object
     costs: Costs = Costs()
     weights: LossWeights = LossWeights()
-
-    def build(self, in_channels: int, classes: int) -> nn.Module:
-        from lidar_models.models.detr3d.network import DETR3DNetwork  # which is built from these settings
-
-        if not self.queries <= self.tokens <= self.points:
-            raise ValueError("3DETR needs at least as many points as tokens, and as many tokens as queries")
-        return DETR3DNetwork(self, in_channels, classes)
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         largest = 0 if data.boxes is None else rounded(1.2 * data.boxes[:, 3:6].max(initial=0))

@@ -1,5 +1,5 @@
 """GroupFree3D (Liu et al., ICCV 2021), with an encoder that can take PiMAE's point layers."""
 
-from lidar_models.models.groupfree3d.settings import GroupFree3D
+from lidar_models.models.groupfree3d.network import GroupFree3D
 
 __all__ = ["GroupFree3D"]

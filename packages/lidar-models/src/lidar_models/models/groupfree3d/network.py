@@ -9,7 +9,7 @@ from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import DecoderLayer, mlp
 from lidar_models.models.groupfree3d.pointnet import PointNet2
 from lidar_models.models.groupfree3d.predictions import Predictions, Stage, TemplateSizes, losses
-from lidar_models.models.groupfree3d.settings import GroupFree3D
+from lidar_models.models.groupfree3d.settings import GroupFree3DSettings
 from lidar_models.models.indoor import sampled
 from mmae3d import EncoderLayer, gather_points
 
@@ -17,7 +17,7 @@ from mmae3d import EncoderLayer, gather_points
 class GroupFree3DNetwork(nn.Module):
     size_sums: Tensor  # (C, 4) with size templates: the sums of the labelled lengths, widths and heights, and a count
 
-    def __init__(self, settings: GroupFree3D, in_channels: int, classes: int) -> None:
+    def __init__(self, settings: GroupFree3DSettings, in_channels: int, classes: int) -> None:
         super().__init__()
         self.settings, width, inner, depth = settings, settings.width, settings.encoder_width, settings.decoder_depth
         self.backbone = PointNet2(settings, in_channels)
@@ -76,3 +76,10 @@ class GroupFree3DNetwork(nn.Module):
     def decode(self, output: Predictions) -> BoxBatch:
         last = output.stages[-1]
         return self.settings.detections(output.xyz, last.boxes, last.logits.softmax(2), last.objectness.sigmoid())
+
+
+class GroupFree3D(GroupFree3DSettings):
+    """The architecture: settings that build their network."""
+
+    def build(self, in_channels: int, classes: int) -> nn.Module:
+        return GroupFree3DNetwork(self, in_channels, classes)

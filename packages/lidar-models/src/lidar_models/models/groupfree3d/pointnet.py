@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lidar_models.models.detr import mlp
-from lidar_models.models.groupfree3d.settings import GroupFree3D
+from lidar_models.models.groupfree3d.settings import GroupFree3DSettings
 from lidar_models.models.indoor import grouped
 from mmae3d import farthest_point_sample, gather_points, knn
 
@@ -12,7 +12,7 @@ from mmae3d import farthest_point_sample, gather_points, knn
 class PointNet2(nn.Module):
     """Takes clouds (B, N, 3 + F), and gives the second level's places and features."""
 
-    def __init__(self, settings: GroupFree3D, in_channels: int) -> None:
+    def __init__(self, settings: GroupFree3DSettings, in_channels: int) -> None:
         super().__init__()
         self.settings, widths = settings, [in_channels - 3, *(own[-1] for own in settings.group_channels)]
         self.downs = nn.ModuleList(

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lidar_models.models.detection import BoxBatch
-from lidar_models.models.groupfree3d.settings import GroupFree3D
+from lidar_models.models.groupfree3d.settings import GroupFree3DSettings
 from lidar_models.models.headings import from_bins, to_bins
 from lidar_models.models.losses import sigmoid_focal
 from rangeview import points_in_boxes
@@ -50,7 +50,7 @@ class Predictions(NamedTuple):
     xyz: Tensor  # (B, N, 3) the points that the network saw
 
 
-def losses(settings: GroupFree3D, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
+def losses(settings: GroupFree3DSettings, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
     """Each term is a mean over the stages."""
     truth, weights = settings.targets(objects), settings.weights
     owners, positive = seed_targets(out.seeds, truth, objects.batch, settings.positives)

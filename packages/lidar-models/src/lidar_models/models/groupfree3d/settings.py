@@ -3,7 +3,6 @@
 from typing import Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
-from torch import nn
 
 from lidar_models.models.indoor import IndoorDetector
 from lidar_models.support.settings import Settings
@@ -16,7 +15,7 @@ class LossWeights(Settings):
     choices: NonNegativeFloat = 1  # the class, any size template, and the heading's bin
 
 
-class GroupFree3D(IndoorDetector):
+class GroupFree3DSettings(IndoorDetector):
     """The defaults are the stock network's sizes, plus PiMAE's six layers. Lists have a value for each level."""
 
     summary = ("centres", "width", "encoder_depth", "decoder_depth", "queries")
@@ -49,8 +48,3 @@ class GroupFree3D(IndoorDetector):
         if counts != sorted(counts, reverse=True) or self.centres[1] < max(self.queries, self.positives):
             raise ValueError("points and centres must fall to 3 at the least, and the second level hold the queries")
         return self
-
-    def build(self, in_channels: int, classes: int) -> nn.Module:
-        from lidar_models.models.groupfree3d.network import GroupFree3DNetwork  # which is built from these settings
-
-        return GroupFree3DNetwork(self, in_channels, classes)

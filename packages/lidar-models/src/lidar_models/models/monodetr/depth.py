@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lidar_models.models.monodetr.settings import MonoDETR
+from lidar_models.models.monodetr.settings import MonoDETRSettings
 from mmae3d import EncoderLayer
 
 MIN_DEPTH = 0.001
 FOREGROUND_WEIGHT = 13
 
 
-def bin_depths(settings: MonoDETR, places: Tensor) -> Tensor:
+def bin_depths(settings: MonoDETRSettings, places: Tensor) -> Tensor:
     """Metres at these places, where bin i runs from i to i + 1."""
     bins = settings.depth_bins
     return MIN_DEPTH + (settings.max_depth - MIN_DEPTH) * places * (places + 1) / (bins * (bins + 1))
@@ -24,7 +24,7 @@ def normed_convolution(in_channels: int, channels: int, size: int = 1, stride: i
 
 
 class DepthBranch(nn.Module):
-    def __init__(self, settings: MonoDETR) -> None:
+    def __init__(self, settings: MonoDETRSettings) -> None:
         super().__init__()
         self.settings, width = settings, settings.width
         self.joins = nn.ModuleList(normed_convolution(width, width, *shape) for shape in ((3, 2), (1, 1), (1, 1)))
@@ -49,7 +49,9 @@ class DepthBranch(nn.Module):
         return logits, depths, self.norm(self.encoder(x.flatten(2).mT + codes)) + by_depth
 
 
-def depth_map_loss(settings: MonoDETR, logits: Tensor, rectangles: Tensor, depths: Tensor, batch: Tensor) -> Tensor:
+def depth_map_loss(
+    settings: MonoDETRSettings, logits: Tensor, rectangles: Tensor, depths: Tensor, batch: Tensor
+) -> Tensor:
     """A focal loss, where each cell within a rectangle has the nearest such object's depth."""
     (rows, columns), bins = logits.shape[2:], settings.depth_bins
     targets = torch.full_like(logits[:, 0], bins, dtype=torch.int64)

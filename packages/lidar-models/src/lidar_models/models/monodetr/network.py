@@ -1,6 +1,7 @@
 """Queries attend to the depth tokens, to each other and to the image, and each layer refines their boxes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from lidar_models.models.detr import Attention, DecoderLayer
 from lidar_models.models.monodetr.deformable import DeformableAttention, DeformableEncoderLayer
 from lidar_models.models.monodetr.depth import DepthBranch, normed_convolution
 from lidar_models.models.monodetr.predictions import Mono3DTargets, Predictions, detections, set_losses
-from lidar_models.models.monodetr.settings import MonoDETR
+from lidar_models.models.monodetr.settings import MonoDETRSettings
 from lidar_models.models.resnet import ResNetStages
 
 LEVELS = 4
@@ -29,7 +30,7 @@ class Heads(nn.Module):
 
 
 class MonoDETRNetwork(nn.Module):
-    def __init__(self, settings: MonoDETR, classes: int) -> None:
+    def __init__(self, settings: MonoDETRSettings, classes: int) -> None:
         super().__init__()
         self.settings, width, heads, dropout = settings, settings.width, settings.decoder_heads, settings.dropout
         widths, layers = settings.backbone.widths, range(settings.decoder_depth)
@@ -114,3 +115,15 @@ def _sine_codes(places: Tensor, width: int) -> Tensor:
     rates = math.tau * 10000 ** -(torch.arange(width // 4, device=places.device) / (width // 4))
     phases = (places[..., None] * rates).flatten(1)
     return torch.cat([phases.sin(), phases.cos()], dim=1)
+
+
+class MonoDETR(MonoDETRSettings):
+    """The architecture: settings that build their network."""
+
+    def build(self, in_channels: int, classes: int) -> nn.Module:
+        if len(self.backbone.widths) < 3 or min(self.image_size) < 64:
+            raise ValueError("MonoDETR needs a backbone of three stages or more, and sides of 64 pixels or more")
+        return MonoDETRNetwork(self, classes)
+
+    def load_published(self, network: Any, classes: Sequence[str]) -> list[str]:
+        return network.backbone.load_published()

@@ -11,7 +11,7 @@ from lidar_models.models.detr import match, rectangle_giou, set_focal_loss
 from lidar_models.models.headings import from_bins, to_bins
 from lidar_models.models.losses import sigmoid_focal
 from lidar_models.models.monodetr.depth import depth_map_loss
-from lidar_models.models.monodetr.settings import MonoDETR
+from lidar_models.models.monodetr.settings import MonoDETRSettings
 
 CLASS_WEIGHT, CENTRE_WEIGHT, SIDES_WEIGHT, GIOU_WEIGHT = 2, 10, 5, 2  # in matching and in the loss
 
@@ -47,7 +47,7 @@ class Predictions(NamedTuple):
         return torch.cat([centres - self.boxes[..., 2:4], centres + self.boxes[..., 4:]], dim=3)
 
 
-def set_losses(settings: MonoDETR, out: Predictions, objects: Mono3DTargets) -> dict[str, Tensor]:
+def set_losses(settings: MonoDETRSettings, out: Predictions, objects: Mono3DTargets) -> dict[str, Tensor]:
     """Every layer is matched anew, and their losses add up."""
     centres, rectangles = objects.centres, out.rectangles
     truth = torch.cat([centres, centres - objects.rectangles[:, :2], objects.rectangles[:, 2:] - centres], dim=1)
@@ -80,7 +80,7 @@ def set_losses(settings: MonoDETR, out: Predictions, objects: Mono3DTargets) -> 
     return losses | {"depth_map": depth_map_loss(settings, out.depth_logits, *on_map)}
 
 
-def detections(settings: MonoDETR, out: Predictions) -> Mono3DTargets:
+def detections(settings: MonoDETRSettings, out: Predictions) -> Mono3DTargets:
     """Each picture's best pairs of query and class. A score is the class's chance times the depth's confidence."""
     chances, pairs = out.logits[-1].sigmoid().flatten(1).sort(descending=True, stable=True)
     image, rank = (chances[:, : settings.queries] > settings.min_score).nonzero().unbind(1)

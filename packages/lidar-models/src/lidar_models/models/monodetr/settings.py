@@ -1,16 +1,12 @@
 """MonoDETR's settings."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
-from torch import nn
 
 from lidar_models.models.base import Architecture
 from lidar_models.models.resnet import ResNet
 
 
-class MonoDETR(Architecture):
+class MonoDETRSettings(Architecture):
     """The defaults are the stock network, with three of PiMAE's layers for its depth encoder."""
 
     task = "detect-mono"
@@ -33,13 +29,3 @@ class MonoDETR(Architecture):
     queries: PositiveInt = 50
     heading_bins: int = Field(default=12, ge=2)
     min_score: float = Field(default=0.2, ge=0, lt=1)  # of the class, before the depth's confidence lowers it
-
-    def build(self, in_channels: int, classes: int) -> nn.Module:
-        from lidar_models.models.monodetr.network import MonoDETRNetwork  # which is built from these settings
-
-        if len(self.backbone.widths) < 3 or min(self.image_size) < 64:
-            raise ValueError("MonoDETR needs a backbone of three stages or more, and sides of 64 pixels or more")
-        return MonoDETRNetwork(self, classes)
-
-    def load_published(self, network: Any, classes: Sequence[str]) -> list[str]:
-        return network.backbone.load_published()

@@ -21,11 +21,12 @@ from lidar_models.core.images import (
     as_image,
     write_json,
 )
-from lidar_models.core.model import Model, evaluating
+from lidar_models.core.model import Model
 from lidar_models.core.task import Options
 from lidar_models.datasets.few_shot.dataset import by_class
 from lidar_models.files.images import read_image
 from lidar_models.metrics.episodes import episode_scores, similarities
+from lidar_models.models.modes import evaluating
 from lidar_models.structures.images import Classification, Image, LabelledImage
 from lidar_models.transforms.images import framed
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lidar_models.core.model import Model, evaluating
+from lidar_models.core.model import Model
+from lidar_models.models.modes import evaluating
 from lidar_models.structures.cloud import Cloud
 from lidar_models.structures.rgbd import RGBD
 from lidar_models.transforms.pairs import Pair, fitted

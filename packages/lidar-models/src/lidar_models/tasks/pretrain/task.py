@@ -39,4 +39,5 @@ class Pretrain(Task):
     def draw(self, model: Any, source: Path, out: Path, options: Options) -> None:
         from lidar_models.pictures.reconstruction import draw_reconstruction
 
-        draw_reconstruction(model, RGBDFrames.read(source), out, title=source.name)
+        frame = RGBDFrames.read(source)
+        draw_reconstruction(model.network, model.inputs(frame), model.reconstruct(frame), out, title=source.name)

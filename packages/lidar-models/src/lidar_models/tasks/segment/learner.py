@@ -40,7 +40,7 @@ class SegmentationBatches(Batches):
             mix = recipe.mixing(points, others, generator=random)
             points, labels = mix(points, others)[0], mix(labels, other_labels)[0]
         points = recipe.augmentation(points, random, config.channels, config.clip)
-        rows = recipe.sampling.rows(points, config.model, random)
+        rows = recipe.sampling.rows(points, config.model.voxelization, random)
         return points.index_select(0, rows), torch.from_numpy(labels[rows.numpy()]).long()
 
     def _rows(self, clip: Clip) -> tuple[Tensor, np.ndarray]:
@@ -51,5 +51,5 @@ class SegmentationBatches(Batches):
     def _merged(self, samples: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
         """Mix3D. Where two clouds share a voxel, the first keeps it."""
         points, labels = map(torch.cat, zip(*samples, strict=True))
-        rows = self.recipe.sampling.thinned(points, torch.arange(len(points)), self.config.model)
+        rows = self.recipe.sampling.thinned(points, torch.arange(len(points)), self.config.model.voxelization)
         return points.index_select(0, rows), labels[rows]

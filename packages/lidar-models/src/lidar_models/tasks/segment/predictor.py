@@ -59,7 +59,7 @@ class Segmenter(Model):
         def run(points: Tensor) -> Tensor:
             return self(points.to(device)).float()
 
-        logits = config.tta.logits(run, points, config.channels, config.model) if tta else run(points)
+        logits = config.tta.logits(run, points, config.channels, config.model.voxelization) if tta else run(points)
         return logits[: len(rows)], rows
 
 
