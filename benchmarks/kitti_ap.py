@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import Bench, Row
-from lidar_models.metrics.kitti import score_folders
+from lidar_models.datasets.kitti.results import score_folders
 
-PROGRAM = "import sys; from lidar_models.metrics.kitti import score_folders; score_folders(*sys.argv[1:])"
+PROGRAM = "import sys; from lidar_models.datasets.kitti.results import score_folders; score_folders(*sys.argv[1:])"
 AIM = 3000  # ms
 
 

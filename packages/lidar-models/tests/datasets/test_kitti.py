@@ -16,9 +16,9 @@ from PIL import Image
 
 from lidar_models import read_cloud
 from lidar_models.datasets.kitti.dataset import KITTI
+from lidar_models.datasets.kitti.results import score_folders
 from lidar_models.datasets.kitti.splits import split_names
 from lidar_models.files.kitti_objects import parse_objects, read_objects
-from lidar_models.metrics.kitti import score_folders
 from lidar_models.simulator import simulate
 from lidar_models.structures.boxes import Boxes
 from lidar_models_fixtures import TINY_SENSOR

@@ -14,8 +14,15 @@ from hypothesis import strategies as st
 from lidar_models.datasets.nuscenes import annotations as nuscenes_annotations
 from lidar_models.datasets.nuscenes import index as nuscenes_index
 from lidar_models.datasets.nuscenes.detection import NuScenesDetection
-from lidar_models.datasets.nuscenes.tables import pose_matrix
-from lidar_models.files.nuscenes_results import ATTRIBUTES, BOX, CLASSES, read_results, write_results
+from lidar_models.files.nuscenes_results import (
+    ATTRIBUTES,
+    BICYCLE_RACK,
+    BOX,
+    CLASSES,
+    pose_matrix,
+    read_results,
+    write_results,
+)
 from lidar_models.metrics.nuscenes import detection_scores
 from lidar_models.simulator import simulate
 from lidar_models.structures.boxes import Boxes
@@ -179,7 +186,7 @@ def test_far_boxes_and_cycles_in_racks_do_not_count():
     def boxes(*rows):
         return np.array([((x, 0, 0), (1, 4, 1), (1, 0, 0, 0), 0, x / 99, label, 0, 0) for x, label in rows], BOX)
 
-    car, bicycle, rack = CLASSES.index("car"), CLASSES.index("bicycle"), nuscenes_annotations.BICYCLE_RACK
+    car, bicycle, rack = CLASSES.index("car"), CLASSES.index("bicycle"), BICYCLE_RACK
     labels = boxes((5, car), (5, bicycle), (20, rack), (18.5, bicycle), (51, car))
 
     def precision(name, *false):

@@ -9,7 +9,7 @@ from integration.ouster import write_ouster
 from lidar_models import create_model, evaluate, load_model, load_recipe, read_cloud, train
 from lidar_models.datasets import KITTI, OwnScans, OwnScenes, SemanticKITTI
 from lidar_models.engine.planning import make_plan
-from lidar_models.files.detections import read_boxes
+from lidar_models.files.boxes import read_boxes
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
 from lidar_models.transfer import transfer_weights

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lidar_models.datasets import KITTI, OwnData, OwnScenes
-from lidar_models.files.detections import read_boxes
-from lidar_models.files.kitti_camera import Camera
+from lidar_models.files.boxes import read_boxes
+from lidar_models.files.calibration import read_camera
 
 PLACE = [8.5, 2.25, -0.9, 4.2, 1.8, 1.5]
 LINE = "8.5 2.25 -0.9 4.2 1.8 1.5"
@@ -219,7 +219,7 @@ def test_kittis_lines_follow_their_calibration(tmp_path, mount, bottom, rotation
     (tmp_path / "calib/s0.txt").write_text(CALIBRATION.format(mount))
     boxes = first_boxes(opened(tmp_path, text, box_columns="kitti"))
     np.testing.assert_allclose(boxes, [[*PLACE, 2 - math.pi / 2 if mount == FORWARD else 0]], atol=1e-9)
-    assert Camera.read(tmp_path / "calib/s0.txt").view(boxes).boxes[0, 6] == pytest.approx(rotation)
+    assert read_camera(tmp_path / "calib/s0.txt").view(boxes).boxes[0, 6] == pytest.approx(rotation)
 
 
 def test_kittis_layout_refuses_what_it_would_misread(tmp_path):

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from pypcd4 import Encoding, PointCloud
 
 from lidar_models import load_model, read_cloud
+from lidar_models.files.boxes import read_boxes
 from lidar_models.files.clouds import find_clouds, write_labelled
-from lidar_models.files.detections import read_boxes
 from lidar_models_fixtures import first_scan, write_las
 
 ROWS = np.array([[500_000.125, 4_000_000.5, -1.25, 7], [500_001.75, 4_000_002.25, 0.5, 255], [1.5, -2.5, 3e-7, 0]])

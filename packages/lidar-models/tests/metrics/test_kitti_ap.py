@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import shapely
 
+from lidar_models.datasets.kitti.results import score_folders
 from lidar_models.files.kitti_objects import parse_objects
-from lidar_models.metrics.kitti import average_precisions, precision_curves, score_folders
+from lidar_models.metrics.kitti import average_precisions, precision_curves
 
 LEVELS = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.3), "hard": (25, 2, 0.5)}
 CAR = "Car 0 0 0 100 100 200 200 1.5 2 4 0 1 10 0"

@@ -118,7 +118,7 @@ def test_rectangles_from_points_match_sun_rgbds_drawn_ones(samples, tmp_path):
     shutil.copytree(source, tmp_path / "undrawn", ignore=shutil.ignore_patterns("label*", "raw", "*_train"))
     for name, folder in ("drawn", source), ("seen", tmp_path / "undrawn"):
         export_coco(folder, tmp_path / name)
-    drawn, seen = ([labels for _, labels in COCO(tmp_path / name).photos("val")] for name in ("drawn", "seen"))
+    drawn, seen = ([labels for _, labels in COCO(tmp_path / name).images("val")] for name in ("drawn", "seen"))
     assert drawn[0].boxes[0].tolist() == [327, 151, 673, 471]
     assert [len(labels) for labels in drawn] == [len(objects) for _, objects in SUNRGBD(source).scenes("val")[:5]]
     pairs = [(a.boxes, b.boxes) for a, b in zip(drawn, seen, strict=True) if len(a) == len(b)]
@@ -142,7 +142,7 @@ def test_scannets_frames_are_exported(command, tmp_path, filtered):
     )
     assert "1 train and 1 val" in command("export-coco", tmp_path / "data", "--out", tmp_path / "coco")
     data = COCO(tmp_path / "coco")
-    ((_, labels),) = data.photos("val")
+    ((_, labels),) = data.images("val")
     assert (labels.boxes.tolist(), data.classes[labels.box_labels[0]]) == ([[16, 10, 40, 20]], "chair")
     assert "already exists" in command("export-coco", tmp_path / "data", "--out", tmp_path / "coco", fails=True)
 
@@ -155,7 +155,7 @@ def test_other_tools_layouts_and_faults(coco, tmp_path):
     content = json.loads((coco / "annotations/instances_train.json").read_text())
     (tmp_path / "b/result.json").write_text(json.dumps(content), encoding="utf-8-sig")
     for name, counts in ("a", [4, 2]), ("b", [3, 1]):
-        assert [len(list(COCO(tmp_path / name).photos(split))) for split in ("train", "val")] == counts
+        assert [len(list(COCO(tmp_path / name).images(split))) for split in ("train", "val")] == counts
     for key, change, cause in [
         ("images", {"width": 7}, "but result.json says 7"),
         ("images", {"file_name": "typo.jpg"}, "names the picture typo.jpg"),
@@ -164,7 +164,7 @@ def test_other_tools_layouts_and_faults(coco, tmp_path):
     ]:
         (tmp_path / "b/result.json").write_text(json.dumps(content | {key: [row | change for row in content[key]]}))
         with pytest.raises((ValueError, FileNotFoundError), match=cause):
-            list(COCO(tmp_path / "b").photos("all"))
+            list(COCO(tmp_path / "b").images("all"))
 
 
 def test_eval_scores_what_predict_writes(command, coco, tmp_path):

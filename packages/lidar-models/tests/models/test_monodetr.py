@@ -55,7 +55,7 @@ def test_deformable_attention_equals_the_librarys(size):
 def test_sights_agree_with_kittis_own_labels(samples):
     data = KITTIImages(samples / "data/kitti")
     for frame in data.frames("trainval"):
-        (image, camera), objects = data.labelled_photo(frame)
+        (image, camera), objects = data.labelled_image(frame)
         lines, view = read_objects([frame.parent.parent / "label_2" / f"{frame.stem}.txt"]), framed(image, (96, 320))
         sights, lines = encode_targets(objects, camera, view), lines[lines.types != "dontcare"]
         cars = (sights.labels == 0).numpy() & (lines.truncations == 0)
@@ -70,7 +70,7 @@ def test_sights_agree_with_kittis_own_labels(samples):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_labels_themselves_cost_little_and_decode_back(kitti, seed):
-    (image, camera), objects = KITTIImages(kitti).photos("trainval")[seed]
+    (image, camera), objects = KITTIImages(kitti).images("trainval")[seed]
     view, settings = ImageAugmentation(zoom=0.1, shift=0.05)(image, (96, 320), np.random.default_rng(seed)), MonoDETR()
     sights = encode_targets(objects, camera, view)
     (bins, rests), known = to_bins(sights.alphas, 12), sights.labels >= 0
@@ -106,7 +106,7 @@ def test_the_depth_map_has_the_nearest_object_in_the_published_bins():
 def test_a_frame_with_no_objects_reaches_every_weight(kitti):
     model, ((image, camera), objects) = (
         create_model(SMALL, settings={"model.encoder_depth": 1}),
-        KITTIImages(kitti).photos("val")[0],
+        KITTIImages(kitti).images("val")[0],
     )
     view = framed(image, (128, 416))
     with torch.autocast("cpu", torch.bfloat16):

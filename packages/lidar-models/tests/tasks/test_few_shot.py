@@ -37,8 +37,8 @@ def test_cifars_binary_files(tmp_path):
     assert [few_shot_splits.CIFAR_100[label] for label in (0, 2, 30, 99)] == ["apple", "baby", "dolphin", "worm"]
     for kind, count in (CIFARFS, 64), (FC100, 60):
         data = kind(tmp_path)
-        assert (len(data.classes), len(data.photos("train")), len(data.photos("test"))) == (count, 2 * count, 40)
-        photo, label = data.photos("test")[1]  # the second baby
+        assert (len(data.classes), len(data.images("train")), len(data.images("test"))) == (count, 2 * count, 40)
+        photo, label = data.images("test")[1]  # the second baby
         assert (label, photo.image[0, 1].tolist()) == (0, rows[2, 3::1024].tolist())
     rows[:, 1:].tofile(tmp_path / "train.bin")
     with pytest.raises(ValueError, match=r"train\.bin: not a whole"):
@@ -48,7 +48,7 @@ def test_cifars_binary_files(tmp_path):
 def test_miniimagenet_flat_or_in_folders(tmp_path):
     names = [name for part in few_shot_splits.MINI_IMAGENET.values() for name in part]
     for kind, pattern in ("flat", "images/{}00000005.jpg"), ("nested", "any/{}/a.JPEG"):
-        assert len(MiniImageNet(pictures(tmp_path / kind, map(pattern.format, names))).photos("val")) == 16
+        assert len(MiniImageNet(pictures(tmp_path / kind, map(pattern.format, names))).images("val")) == 16
     with pytest.raises(FileNotFoundError, match="lacks 99"):
         MiniImageNet(pictures(tmp_path / "one", ["n01532829/a.png"]))
 

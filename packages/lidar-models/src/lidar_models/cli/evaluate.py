@@ -85,7 +85,7 @@ def score(
 
     layout = look_up(DATASETS, benchmark, "benchmark")
     if layout is KITTI:
-        from lidar_models.metrics.kitti import score_folders
+        from lidar_models.datasets.kitti.results import score_folders
 
         scores = score_folders(labels, results, missing=missing)
     elif layout is COCO:

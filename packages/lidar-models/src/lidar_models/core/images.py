@@ -88,7 +88,7 @@ class ImageTask(Task):
     unit = "images"
 
     def examples(self, dataset: Any, split: str, config: ModelConfig) -> Sequence[LabelledImage]:
-        return dataset.photos(split)
+        return dataset.images(split)
 
     def find(self, path: Path) -> list[Path]:
         return find_images(path)

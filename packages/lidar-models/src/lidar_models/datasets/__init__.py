@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lidar_models.datasets.base import Benchmark, Dataset, DetectionBenchmark, DetectionDataset, Layout, Scan
+from lidar_models.datasets.checks import NotThisLayoutError
 from lidar_models.datasets.coco.dataset import COCO
 from lidar_models.datasets.few_shot.dataset import CIFARFS, FC100, ImageFolders, MiniImageNet
 from lidar_models.datasets.kitti.dataset import KITTI
@@ -13,7 +14,6 @@ from lidar_models.datasets.kitti_images import KITTIImages
 from lidar_models.datasets.nuscenes.detection import NuScenesDetection
 from lidar_models.datasets.nuscenes.lidarseg import NuScenesLidarseg
 from lidar_models.datasets.own import OwnData, OwnScans, OwnScenes
-from lidar_models.datasets.reading import NotThisLayoutError
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.s3dis import S3DIS
 from lidar_models.datasets.scannet.detection import ScanNetDetection

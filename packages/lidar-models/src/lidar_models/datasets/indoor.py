@@ -7,9 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.reading import require_labels, subfolders
+from lidar_models.datasets.base import Benchmark, DetectionBenchmark, Scan
+from lidar_models.datasets.checks import check_detections, require_labels
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder, read_scene_labels
+from lidar_models.files.folders import subfolders
+from lidar_models.structures.boxes import Boxes, Scene
 from lidar_models.structures.cloud import Cloud
 
 
@@ -52,3 +54,34 @@ def scene_folders(folder: Path) -> list[Path]:
             "or the .npy folders that later versions of Pointcept prepare"
         )
     return scenes
+
+
+class IndoorDetection(DetectionBenchmark[Path]):
+    """What SUN RGB-D and ScanNet share: a label file for each frame, and AP25 and AP50."""
+
+    headline: ClassVar[str | None] = "ap25"
+
+    @abstractmethod
+    def label_file(self, frame: Path) -> Path: ...
+
+    def is_labelled(self, frame: Path) -> bool:
+        return self.label_file(frame).exists()
+
+    def scenes(self, split: str) -> Sequence[Scene]:
+        require_labels([self.label_file(frame) for frame in self.frames(split)], split)
+        return super().scenes(split)
+
+    def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
+        from lidar_models.metrics.indoor import average_precisions  # which imports torch
+
+        frames = self.frames(split)
+        check_detections(split, frames, detections)
+        return average_precisions(detections, [self.objects(frame) for frame in frames], self.classes)
+
+
+def read_rows(path: Path, columns: int) -> np.ndarray:
+    """VoteNet's `_bbox.npy`."""
+    rows = np.load(path)
+    if rows.size and rows.shape[1:] != (columns,):
+        raise ValueError(f"expected boxes of shape (M, {columns}), but got {rows.shape}")
+    return rows.reshape(-1, columns)

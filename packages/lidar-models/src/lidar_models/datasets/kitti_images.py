@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.kitti.dataset import KITTI
+from lidar_models.files.calibration import read_camera
 from lidar_models.files.images import read_image
-from lidar_models.files.kitti_camera import Camera
 from lidar_models.structures.images import Image, LabelledImage
 
 
@@ -17,11 +17,11 @@ class KITTIImages(KITTI):
     task = "detect-mono"
     inputs: ClassVar[tuple[str, str]] = "image_2", ".png"
 
-    def photos(self, split: str) -> Sequence[LabelledImage]:
+    def images(self, split: str) -> Sequence[LabelledImage]:
         self.scenes(split)  # which checks that all have labels
-        return OnDemand(self.frames(split), self.labelled_photo)
+        return OnDemand(self.frames(split), self.labelled_image)
 
-    def labelled_photo(self, frame: Path) -> LabelledImage:
+    def labelled_image(self, frame: Path) -> LabelledImage:
         return LabelledImage(read_photo(frame), self.objects(frame))
 
 
@@ -31,4 +31,4 @@ def read_photo(path: Path) -> Image:
     image = read_image(path)
     if (calibration := next(filter(Path.is_file, files), None)) is None:
         raise FileNotFoundError(f"{path} needs its camera: KITTI's calibration file, as {files[0]} or {files[1]}")
-    return Image(image, Camera.read(calibration, path))
+    return Image(image, read_camera(calibration, path))

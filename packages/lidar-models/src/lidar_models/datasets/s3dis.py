@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from lidar_models.datasets.base import Scan
+from lidar_models.datasets.checks import check_length, not_this_layout
 from lidar_models.datasets.indoor import IndoorBenchmark, scene_folders
-from lidar_models.datasets.reading import check_length, not_this_layout
 from lidar_models.files.clouds.pointcept import is_scene_folder
 from lidar_models.files.errors import naming
 from lidar_models.structures.cloud import Cloud

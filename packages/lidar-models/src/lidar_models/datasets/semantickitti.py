@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.reading import not_this_layout, require_labels
+from lidar_models.datasets.checks import not_this_layout, require_labels
 from lidar_models.files.calibration import read_calibration, read_poses
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.labels import encode_labels, read_labels

@@ -1,18 +1,17 @@
 """SUN RGB-D's 3D detection benchmark (Song et al., CVPR 2015), as VoteNet extracts and prepares it."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
 
-from lidar_models.datasets.base import DetectionBenchmark
-from lidar_models.datasets.reading import SPLIT_PARTS, check_detections, not_this_layout, require_labels
+from lidar_models.datasets.checks import not_this_layout
+from lidar_models.datasets.indoor import IndoorDetection, read_rows
+from lidar_models.datasets.splits import SPLIT_PARTS
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.clouds.arrays import colored_cloud
 from lidar_models.files.errors import naming
-from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up
 
@@ -20,29 +19,6 @@ CLASSES = ("bed", "table", "sofa", "chair", "toilet", "desk", "dresser", "night_
 LAST_VALIDATION_ID = 5050  # the ids after it train
 EXTRACTION = "sunrgbd_trainval"
 PREPARED = {part: f"sunrgbd_pc_bbox_votes_50k_v1_{part}" for part in ("train", "val")}
-
-
-class IndoorDetection(DetectionBenchmark[Path]):
-    """What SUN RGB-D and ScanNet share: a label file for each frame, and AP25 and AP50."""
-
-    headline: ClassVar[str | None] = "ap25"
-
-    @abstractmethod
-    def label_file(self, frame: Path) -> Path: ...
-
-    def is_labelled(self, frame: Path) -> bool:
-        return self.label_file(frame).exists()
-
-    def scenes(self, split: str) -> Sequence[Scene]:
-        require_labels([self.label_file(frame) for frame in self.frames(split)], split)
-        return super().scenes(split)
-
-    def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
-        from lidar_models.metrics.indoor import average_precisions  # which imports torch
-
-        frames = self.frames(split)
-        check_detections(split, frames, detections)
-        return average_precisions(detections, [self.objects(frame) for frame in frames], self.classes)
 
 
 class SUNRGBD(IndoorDetection):
@@ -104,14 +80,6 @@ def read_points(path: Path) -> Cloud:
 
     with naming(path, MatReadError, OSError):
         return colored_cloud(loadmat(str(path))["instance"])
-
-
-def read_rows(path: Path, columns: int) -> np.ndarray:
-    """VoteNet's `_bbox.npy`."""
-    rows = np.load(path)
-    if rows.size and rows.shape[1:] != (columns,):
-        raise ValueError(f"expected boxes of shape (M, {columns}), but got {rows.shape}")
-    return rows.reshape(-1, columns)
 
 
 def _read_label_lines(path: Path) -> np.ndarray:

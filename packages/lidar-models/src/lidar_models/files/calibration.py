@@ -3,8 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from lidar_models.files.utf8 import read_utf8
+from lidar_models.structures.camera import Camera
+
+USUAL_IMAGE_SIZE = (1242, 375)
 
 
 def read_calibration(path: Path, *names: str) -> dict[str, np.ndarray]:
@@ -20,6 +24,29 @@ def read_poses(path: Path) -> np.ndarray:
     """(frames, 4, 4), from a line of 12 numbers for each frame."""
     lines = enumerate(read_utf8(path).splitlines(), 1)
     return np.reshape([_matrix(line, f"{path}, line {number}") for number, line in lines if line.strip()], (-1, 4, 4))
+
+
+def read_camera(calibration: Path, image: Path | None = None) -> Camera:
+    """Read the left colour camera. Only the size of the image is read, and the image may be absent."""
+    require_calibration(calibration)
+    matrices = read_calibration(calibration, "P2", "R0_rect", "Tr_velo_to_cam")
+    size = USUAL_IMAGE_SIZE
+    if image is not None and image.exists():
+        with Image.open(image) as opened:
+            size = opened.size
+    to_rectified = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
+    if not 0.9 < abs(np.linalg.det(to_rectified)) < 1.1:
+        raise ValueError(f"{calibration}: R0_rect and Tr_velo_to_cam must be rotations, and are not")
+    return Camera(to_rectified, matrices["P2"], size)
+
+
+def require_calibration(path: Path) -> None:
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{path} is missing. KITTI's boxes are in the camera's frame, so this calibration is needed to place them "
+            "in the scan. If yours are in the scan's frame already, as labelCloud's can be, put them in a `labels` "
+            "folder, and set dataset=own-boxes and data.box_columns=kitti_untransformed"
+        )
 
 
 def _matrix(text: str, source: str) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from lidar_models.files.errors import naming
-from lidar_models.files.finding import find_files
+from lidar_models.files.folders import find_files
 
 SUFFIXES = ".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".webp"
 

@@ -22,6 +22,7 @@ ATTRIBUTES = (
 )  # fmt: skip
 META = {"use_camera": False, "use_lidar": True, "use_radar": False, "use_map": False, "use_external": False}
 MOST_BOXES = 500  # in a frame
+BICYCLE_RACK = -1  # the label of a rack, in which cycles are not scored
 
 # A label or a detection. The size is width, length and height; the rotation a quaternion w, x, y, z. `label` and
 # `attribute` are places in the tuples above, and `empty` marks a box with neither LiDAR nor radar points.
@@ -31,6 +32,16 @@ BOX = np.dtype([
 ])  # fmt: skip
 _PACK_BOX = struct.Struct("<13d2hi").pack
 _LABELS, _ATTRIBUTE_NUMBERS = ({name: place for place, name in enumerate(names)} for names in (CLASSES, ATTRIBUTES))
+
+
+def pose_matrix(pose: np.ndarray) -> np.ndarray:
+    """(4, 4) of a translation x, y, z followed by a quaternion w, x, y, z."""
+    w, x, y, z = pose[3:] / np.linalg.norm(pose[3:])
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    matrix = np.eye(4)
+    matrix[:3, :3] += 2 * (w * cross + cross @ cross)
+    matrix[:3, 3] = pose[:3]
+    return matrix
 
 
 def headings(rotations: np.ndarray, turn: np.ndarray | None = None) -> np.ndarray:

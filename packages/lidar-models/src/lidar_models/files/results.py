@@ -12,8 +12,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from lidar_models.files.clouds import holds_clouds, list_folder
-from lidar_models.files.finding import find_files
 from lidar_models.files.fingerprints import file_fingerprint
+from lidar_models.files.folders import find_files
 from lidar_models.support.progress import console
 
 LIST_NAME = ".lidar-models-results"

@@ -1,15 +1,12 @@
 """KITTI's average precision at 40 recalls, as its development kit computes it."""
 
 from collections.abc import Callable
-from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from lidar_models.datasets.kitti.results import pair_files
-from lidar_models.files.kitti_objects import KittiObjects, read_objects
+from lidar_models.files.kitti_objects import KittiObjects
 from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
 from rangeview import box_iou_3d, box_iou_bev
 
@@ -30,14 +27,6 @@ class Pairs(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Pairs":
         return Pairs(self.label[rows], self.result[rows], self.overlap[rows])
-
-
-def score_folders(
-    label_dir: str | PathLike, result_dir: str | PathLike, *, missing: str | None = None
-) -> dict[str, float]:
-    """`average_precisions` of result files from any program, over the frames that `pair_files` chooses."""
-    labels, results = pair_files(Path(label_dir), Path(result_dir), missing)
-    return average_precisions(read_objects(labels), read_objects(results, scored=True))
 
 
 def average_precisions(labels: KittiObjects, results: KittiObjects) -> dict[str, float]:

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lidar_models.datasets.nuscenes.annotations import BICYCLE_RACK
-from lidar_models.datasets.nuscenes.tables import pose_matrix
-from lidar_models.files.nuscenes_results import BOX, CLASSES, headings
+from lidar_models.files.nuscenes_results import BICYCLE_RACK, BOX, CLASSES, headings, pose_matrix
 from lidar_models.metrics.greedy import match_greedily, squares, touching_pairs
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # metres between the centres of a match

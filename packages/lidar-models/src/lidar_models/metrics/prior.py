@@ -5,11 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from lasermix import SpatialPrior, area_index, spatial_prior
-from lidar_models.datasets import Scan
+from lidar_models.structures.cloud import Cloud
 
 
 def partition_priors(
-    scans: Iterable[Scan], classes: int, *, areas: int = 8, pitch_degrees: tuple[float, float] | None = None
+    scans: Iterable[tuple[Cloud, np.ndarray]],
+    classes: int,
+    *,
+    areas: int = 8,
+    pitch_degrees: tuple[float, float] | None = None,
 ) -> dict[str, SpatialPrior]:
     """Those of as many inclination bands (from the top), azimuth sectors and random areas, over all the scans."""
     priors = dict.fromkeys(("inclination", "azimuth", "random"), SpatialPrior(np.zeros((areas, classes), np.int64)))

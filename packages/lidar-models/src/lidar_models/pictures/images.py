@@ -10,10 +10,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 
 from lidar_models.files.images import read_image
-from lidar_models.files.kitti_camera import NEAR_PLANE
 from lidar_models.pictures.boxes import EDGES
 from lidar_models.pictures.figures import saved_figure
 from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.camera import NEAR_PLANE
 from lidar_models.structures.images import Boxes2D, Classification, Image
 from rangeview import box_corners
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lidar_models.files.kitti_camera import Camera
+from lidar_models.structures.camera import Camera
 
 
 class Image(NamedTuple):
-    image: np.ndarray  # (H, W, 3) uint8 red, green and blue
+    pixels: np.ndarray  # (H, W, 3) uint8 red, green and blue
     camera: Camera | None = None  # a monocular 3D detector needs it
 
 
@@ -44,5 +44,5 @@ class Classification(NamedTuple):
 
 
 class LabelledImage(NamedTuple):
-    photo: Image
+    image: Image
     labels: Any  # `Boxes2D`, `Boxes` or a class's number

@@ -11,8 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS, not_this_layout
+from lidar_models.datasets.checks import not_this_layout
 from lidar_models.datasets.scannet.detection import ScanNetDetection
+from lidar_models.datasets.splits import OWN_SPLITS, SPLIT_FOLDERS
 from lidar_models.files.errors import naming
 from lidar_models.files.images import read_image
 from lidar_models.metrics.coco import coco_scores
@@ -53,10 +54,10 @@ class COCO:
     def frames(self, split: str) -> list[Frame]:
         return [frame for part in look_up(OWN_SPLITS, split, "split") for frame in self._frames(part)]
 
-    def photos(self, split: str) -> Sequence[LabelledImage]:
-        return OnDemand(self.frames(split), self.photo)
+    def images(self, split: str) -> Sequence[LabelledImage]:
+        return OnDemand(self.frames(split), self.labelled_image)
 
-    def photo(self, frame: Frame) -> LabelledImage:
+    def labelled_image(self, frame: Frame) -> LabelledImage:
         image = read_image(path := self.image_file(frame))
         stated = frame.entry.get("height"), frame.entry.get("width")
         if all(stated) and stated != image.shape[:2]:

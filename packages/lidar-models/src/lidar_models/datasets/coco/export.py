@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from lidar_models.datasets.reading import not_this_layout
+from lidar_models.datasets.checks import not_this_layout
 from lidar_models.datasets.rgbd import RGBDFrames
 from lidar_models.datasets.scannet import splits as scannet_splits
 from lidar_models.datasets.scannet.detection import ScanNetDetection

@@ -10,8 +10,8 @@ import numpy as np
 
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.few_shot import splits
-from lidar_models.datasets.reading import OWN_SPLITS, SPLIT_FOLDERS
-from lidar_models.files.finding import find_files
+from lidar_models.datasets.splits import OWN_SPLITS, SPLIT_FOLDERS
+from lidar_models.files.folders import find_files
 from lidar_models.files.images import find_images, read_image
 from lidar_models.structures.images import Image, LabelledImage
 from lidar_models.support.settings import look_up
@@ -38,7 +38,7 @@ class ImageFolders:
     def find(self, root: Path) -> dict[str, list[Picture]]:
         return by_class(root)  # type: ignore[return-value]
 
-    def photos(self, split: str) -> Sequence[LabelledImage]:
+    def images(self, split: str) -> Sequence[LabelledImage]:
         """Labels count through the split's own classes."""
         names = [name for part in look_up(OWN_SPLITS, split, "split") for name in self.parts[part]]
         return OnDemand(

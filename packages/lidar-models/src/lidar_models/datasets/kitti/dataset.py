@@ -8,13 +8,14 @@ from typing import ClassVar, Self
 import numpy as np
 
 from lidar_models.datasets.base import DetectionBenchmark
+from lidar_models.datasets.checks import check_detections, not_this_layout, require_labels
 from lidar_models.datasets.kitti.splits import split_names
-from lidar_models.datasets.reading import check_detections, not_this_layout, require_labels
+from lidar_models.files.calibration import read_camera, require_calibration
 from lidar_models.files.clouds import read_cloud
-from lidar_models.files.kitti_camera import Camera, require_calibration
 from lidar_models.files.kitti_objects import parse_objects, read_objects
 from lidar_models.files.saving import atomic
 from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.structures.camera import Camera
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up
 
@@ -76,7 +77,7 @@ class KITTI(DetectionBenchmark[Path]):
             )
 
     def camera(self, frame: Path) -> Camera:
-        return Camera.read(_beside(frame, "calib", ".txt"), _beside(frame, "image_2", ".png"))
+        return read_camera(_beside(frame, "calib", ".txt"), _beside(frame, "image_2", ".png"))
 
     def cloud(self, frame: Path) -> Cloud:
         cloud = read_cloud(frame)

@@ -1,11 +1,22 @@
 """Which frames a folder of KITTI result files is scored on."""
 
+from os import PathLike
 from pathlib import Path
 
+from lidar_models.datasets.checks import not_this_layout
 from lidar_models.datasets.kitti.splits import split_names
-from lidar_models.datasets.reading import not_this_layout
+from lidar_models.files.kitti_objects import read_objects
+from lidar_models.metrics.kitti import average_precisions
 from lidar_models.support.progress import console
 from lidar_models.support.settings import unknown
+
+
+def score_folders(
+    label_dir: str | PathLike, result_dir: str | PathLike, *, missing: str | None = None
+) -> dict[str, float]:
+    """`average_precisions` of result files from any program, over the frames that `pair_files` chooses."""
+    labels, results = pair_files(Path(label_dir), Path(result_dir), missing)
+    return average_precisions(read_objects(labels), read_objects(results, scored=True))
 
 
 def pair_files(label_dir: Path, result_dir: Path, missing: str | None) -> tuple[list[Path], list[Path | None]]:

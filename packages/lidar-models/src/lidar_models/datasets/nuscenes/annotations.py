@@ -8,9 +8,8 @@ import numpy as np
 
 from lidar_models.datasets.nuscenes.index import cached_rows, read_table
 from lidar_models.files.errors import naming
-from lidar_models.files.nuscenes_results import ATTRIBUTES, BOX, CLASSES
+from lidar_models.files.nuscenes_results import ATTRIBUTES, BICYCLE_RACK, BOX, CLASSES
 
-BICYCLE_RACK = -1
 _CLASS_OF_CATEGORY = {
     **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "motorcycle", "bicycle")},
     **{f"vehicle.bus.{kind}": "bus" for kind in ("bendy", "rigid")},

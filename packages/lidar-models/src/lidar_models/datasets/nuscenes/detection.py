@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from lidar_models.datasets.base import DetectionBenchmark
-from lidar_models.datasets.nuscenes.annotations import BICYCLE_RACK, has_attributes, load_annotations, of_sample
+from lidar_models.datasets.checks import check_detections
+from lidar_models.datasets.nuscenes.annotations import has_attributes, load_annotations, of_sample
 from lidar_models.datasets.nuscenes.layout import NuScenesLayout
 from lidar_models.datasets.nuscenes.tables import Sweep
-from lidar_models.datasets.reading import check_detections
 from lidar_models.files import nuscenes_results as results
+from lidar_models.files.nuscenes_results import BICYCLE_RACK
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.progress import console

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from lidar_models.datasets.base import Benchmark, Scan
+from lidar_models.datasets.checks import check_length, require_labels
 from lidar_models.datasets.nuscenes.layout import NuScenesLayout
 from lidar_models.datasets.nuscenes.tables import Sweep
-from lidar_models.datasets.reading import check_length, require_labels
 from lidar_models.files.labels import decode_ids
 from lidar_models.files.nuscenes_results import META
 from lidar_models.files.saving import atomic

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lidar_models.datasets.checks import not_this_layout
 from lidar_models.datasets.nuscenes.index import load_index
 from lidar_models.datasets.nuscenes.splits import SCENE_NAMES
-from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
+from lidar_models.datasets.splits import SPLIT_PARTS
+from lidar_models.files.nuscenes_results import pose_matrix
 from lidar_models.support.settings import look_up
 
 VERSIONS = ("v1.0-trainval", "v1.0-test", "v1.0-mini")
@@ -90,13 +92,3 @@ class NuScenesTables:
             Sweep(version, row, token.decode(), sample.decode(), self.root / file.decode(), time, scene.decode(), key)
             for row, (token, sample, file, time, scene, key) in zip(rows, fields.tolist(), strict=True)
         ]
-
-
-def pose_matrix(pose: np.ndarray) -> np.ndarray:
-    """(4, 4) of a translation x, y, z followed by a quaternion w, x, y, z."""
-    w, x, y, z = pose[3:] / np.linalg.norm(pose[3:])
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    matrix = np.eye(4)
-    matrix[:3, :3] += 2 * (w * cross + cross @ cross)
-    matrix[:3, 3] = pose[:3]
-    return matrix

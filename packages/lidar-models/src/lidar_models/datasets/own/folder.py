@@ -14,7 +14,7 @@ from lidar_models.datasets.own.overlap import Sketch, find_overlaps, point_hashe
 from lidar_models.datasets.own.record import Fingerprints, SplitRecord
 from lidar_models.datasets.own.settings import OwnData, Value
 from lidar_models.datasets.own.split import Candidate, Frame, Split, divide
-from lidar_models.datasets.reading import OWN_SPLITS
+from lidar_models.datasets.splits import OWN_SPLITS
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.clouds.columns import RESULT_FIELD, role_of
 from lidar_models.files.clouds.fields import find_field, plain_name

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from lidar_models.datasets.reading import SPLIT_FOLDERS
+from lidar_models.datasets.splits import SPLIT_FOLDERS
 from lidar_models.files.errors import naming
 from lidar_models.support.settings import name_key
 

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import BaseModel, ValidationError
 
 from lidar_models.datasets.own.split import Frame, Split
-from lidar_models.datasets.reading import OWN_SPLITS
+from lidar_models.datasets.splits import OWN_SPLITS
 from lidar_models.support.progress import track
 
 FILES = "files.json"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lidar_models.datasets.base import OnDemand, Scan
+from lidar_models.datasets.checks import check_length
 from lidar_models.datasets.own.folder import OwnFolder
 from lidar_models.datasets.own.meanings import LAS_SOURCE, check_names, decoded, meanings
 from lidar_models.datasets.own.settings import OwnData, Value
 from lidar_models.datasets.own.split import Frame
-from lidar_models.datasets.reading import check_length
 from lidar_models.files.clouds.columns import LABEL_FIELDS, find_label_field
 from lidar_models.files.clouds.fields import find_field
 from lidar_models.files.errors import naming

@@ -12,9 +12,9 @@ from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.own.folder import OwnFolder
 from lidar_models.datasets.own.settings import Value
 from lidar_models.datasets.own.split import Frame
-from lidar_models.files.box_forms import CENTROIDS, LINES, StoredBoxes
-from lidar_models.files.box_lines import USUAL, is_whole
-from lidar_models.files.detections import BoxFormat, converted, labelcloud_angles, read_boxes, read_stored_boxes
+from lidar_models.files.boxes import BoxFormat, converted, labelcloud_angles, read_boxes, read_stored_boxes
+from lidar_models.files.boxes.stored import CENTROIDS, LINES, StoredBoxes
+from lidar_models.files.boxes.text import USUAL, is_whole
 from lidar_models.structures.boxes import Boxes, Scene
 from lidar_models.support.settings import name_key, unknown
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from lidar_models.files.boxes import BoxFormat
 from lidar_models.files.clouds.fields import metres_per
-from lidar_models.files.detections import BoxFormat
 from lidar_models.support.settings import name_key
 from lidar_models.support.values import split_list
 

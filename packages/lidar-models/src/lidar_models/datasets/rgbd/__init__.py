@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from lidar_models.datasets.base import OnDemand
-from lidar_models.datasets.reading import SPLIT_PARTS, not_this_layout
-from lidar_models.datasets.rgbd.finding import RGBDFiles, frames_in
-from lidar_models.datasets.rgbd.reading import read_pair
+from lidar_models.datasets.checks import not_this_layout
+from lidar_models.datasets.rgbd.filenames import RGBDFiles, frames_in
+from lidar_models.datasets.rgbd.frame import read_pair
+from lidar_models.datasets.splits import SPLIT_PARTS
 from lidar_models.datasets.sunrgbd import official_part
 from lidar_models.structures.rgbd import RGBD
 from lidar_models.support.settings import look_up

@@ -7,13 +7,15 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lidar_models.datasets.reading import SPLIT_PARTS, check_length, not_this_layout, subfolders
+from lidar_models.datasets.checks import check_length, not_this_layout
+from lidar_models.datasets.indoor import IndoorDetection, read_rows
 from lidar_models.datasets.scannet.scene import CATEGORY_TABLE, read_categories, read_mesh, read_objects
 from lidar_models.datasets.scannet.segmentation import NYU40_IDS
 from lidar_models.datasets.scannet.splits import official_part
-from lidar_models.datasets.sunrgbd import IndoorDetection, read_rows
+from lidar_models.datasets.splits import SPLIT_PARTS
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.errors import naming
+from lidar_models.files.folders import subfolders
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up

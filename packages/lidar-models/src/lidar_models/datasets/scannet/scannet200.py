@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.datasets.reading import check_length
+from lidar_models.datasets.checks import check_length
 from lidar_models.datasets.scannet.scene import CATEGORY_TABLE, read_categories, read_objects
 from lidar_models.datasets.scannet.segmentation import ScanNet
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lidar_models.datasets.checks import check_length, not_this_layout
 from lidar_models.datasets.indoor import IndoorBenchmark, scene_folders
-from lidar_models.datasets.reading import SPLIT_PARTS, check_length, not_this_layout
 from lidar_models.datasets.scannet.scene import label_file, read_mesh, read_nyu40_ids
 from lidar_models.datasets.scannet.splits import official_part
+from lidar_models.datasets.splits import SPLIT_PARTS
 from lidar_models.files.errors import naming
 from lidar_models.files.labels import decode_ids
 from lidar_models.files.saving import atomic

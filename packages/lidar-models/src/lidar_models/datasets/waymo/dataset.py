@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.reading import check_length, not_this_layout, require_labels, subfolders
+from lidar_models.datasets.checks import check_length, not_this_layout, require_labels
 from lidar_models.datasets.waymo.masks import read_masks
 from lidar_models.datasets.waymo.parquet import ParquetFrames, TopReturn, component_file, top_returns
 from lidar_models.datasets.waymo.submission import Submission, read_details, write_submission
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_field, read_scene_folder, read_scene_labels
 from lidar_models.files.errors import naming
+from lidar_models.files.folders import subfolders
 from lidar_models.files.labels import decode_ids
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up
@@ -26,7 +27,7 @@ CLASSES = (
     "construction_cone", "bicycle", "motorcycle", "building", "vegetation", "tree_trunk", "curb", "road", "lane_marker",
     "other_ground", "walkable", "sidewalk",
 )  # fmt: skip
-SPLIT_FOLDERS = {
+FOLDERS_OF_SPLIT = {
     "train": ("training",),
     "val": ("validation",),
     "trainval": ("training", "validation"),
@@ -34,7 +35,7 @@ SPLIT_FOLDERS = {
 }
 TEST_LIST = "3d_semseg_test_set_frames.txt"
 _TEST_LIST_HOME = "the `tutorial` folder of github.com/waymo-research/waymo-open-dataset"
-_FOLDERS = (*SPLIT_FOLDERS["trainval"], *SPLIT_FOLDERS["test"])
+_FOLDERS = (*FOLDERS_OF_SPLIT["trainval"], *FOLDERS_OF_SPLIT["test"])
 
 
 class Frame(NamedTuple):
@@ -69,7 +70,9 @@ class Waymo(Benchmark[Frame]):
         self.root, self.parquet = root.absolute(), ParquetFrames()
 
     def frames(self, split: str) -> Sequence[Frame]:
-        sources = [source for name in look_up(SPLIT_FOLDERS, split, "split") for source in _sources(self.root / name)]
+        sources = [
+            source for name in look_up(FOLDERS_OF_SPLIT, split, "split") for source in _sources(self.root / name)
+        ]
         frames = [frame for source in sources for frame in self._segment_frames(source)]
         if split.lower() == "test" and any(source.suffix == ".parquet" for source in sources):
             self._require_test_segments({frame.segment for frame in frames})
@@ -138,7 +141,7 @@ class Waymo(Benchmark[Frame]):
     def _segment_frames(self, source: Path) -> list[Frame]:
         if source.suffix != ".parquet":
             timestamps = sorted(int(folder.name) for folder in subfolders(source) if folder.name.isdecimal())
-        elif source.parent.parent.name in SPLIT_FOLDERS["test"]:
+        elif source.parent.parent.name in FOLDERS_OF_SPLIT["test"]:
             timestamps = sorted(self._test_frames.get(source.stem, ()))
         else:
             timestamps = self.parquet.labelled(source)

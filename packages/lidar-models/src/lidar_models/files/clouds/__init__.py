@@ -16,7 +16,7 @@ from lidar_models.files.clouds.columns import RESULT_FIELD, Hints, role_of
 from lidar_models.files.clouds.fields import as_type, metres_per
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder
 from lidar_models.files.errors import naming
-from lidar_models.files.finding import find_files
+from lidar_models.files.folders import find_files
 from lidar_models.structures.cloud import Cloud
 
 Columns = str | Sequence[str] | None

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lidar_models.files.kitti_camera import Camera
 from lidar_models.simulator.kinds import KIND_TABLE, KINDS
 from lidar_models.simulator.sensors import Sensor
 from lidar_models.simulator.sequence import Frame
+from lidar_models.structures.camera import Camera
 
 from . import kitti_rig as rig
 from .scenes import Scenes, save

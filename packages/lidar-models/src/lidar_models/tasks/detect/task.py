@@ -9,7 +9,7 @@ from lidar_models.core.task import Options, Task, run_on_file
 from lidar_models.datasets import DATASETS, DetectionBenchmark
 from lidar_models.datasets.clips import Clip
 from lidar_models.datasets.own.folder import OwnFolder
-from lidar_models.files.detections import encode_box_lines, encode_detections
+from lidar_models.files.boxes import encode_box_lines, encode_detections
 from lidar_models.metrics.detection import detection_scores
 from lidar_models.metrics.profile import Profile
 from lidar_models.structures.boxes import Boxes

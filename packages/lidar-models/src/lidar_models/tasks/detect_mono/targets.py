@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from lidar_models.files.kitti_camera import Camera
 from lidar_models.models.monodetr.predictions import Mono3DTargets
 from lidar_models.structures.boxes import Boxes
+from lidar_models.structures.camera import Camera
 from lidar_models.transforms.images import Framed
 
 DEPTHS = 2, 65  # metres; objects nearer or further are not trained on

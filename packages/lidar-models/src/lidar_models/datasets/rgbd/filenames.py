@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from lidar_models.datasets.reading import subfolders
 from lidar_models.datasets.sunrgbd import PREPARED
+from lidar_models.files.folders import subfolders
 from lidar_models.files.images import SUFFIXES
 
 COLOR_WORDS = {"color", "colors", "colour", "colours", "rgb", "image", "images", "img"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from lidar_models.files.box_forms import LINES, SIZE, StoredBoxes
+from lidar_models.files.boxes.stored import LINES, SIZE, StoredBoxes
 from lidar_models.support.settings import unknown
 
 USUAL = "x", "y", "z", *SIZE, "yaw", "class"

@@ -1,15 +1,10 @@
 """KITTI's left colour camera: what it sees of a scan, and boxes between its frame and the LiDAR's."""
 
 from itertools import combinations, product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from lidar_models.files.calibration import read_calibration
-
-USUAL_IMAGE_SIZE = (1242, 375)
 NEAR_PLANE = 0.1
 _CORNERS = np.array(list(product((-0.5, 0.5), (-1, 0), (-0.5, 0.5))))  # along, down and across, from the bottom
 _EDGES = np.array([(a, b) for a, b in combinations(range(8), 2) if (a ^ b).bit_count() == 1]).T
@@ -29,19 +24,6 @@ class Camera(NamedTuple):
     to_rectified: np.ndarray  # (4, 4) from the LiDAR
     projection: np.ndarray  # P2
     image_size: tuple[int, int]  # width and height
-
-    @staticmethod
-    def read(calibration: Path, image: Path | None = None) -> "Camera":
-        """Only the picture's header is read, and the picture may be absent."""
-        require_calibration(calibration)
-        matrices, size = read_calibration(calibration, "P2", "R0_rect", "Tr_velo_to_cam"), USUAL_IMAGE_SIZE
-        if image is not None and image.exists():
-            with Image.open(image) as picture:
-                size = picture.size
-        to_rectified = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
-        if not 0.9 < abs(np.linalg.det(to_rectified)) < 1.1:
-            raise ValueError(f"{calibration}: R0_rect and Tr_velo_to_cam must be rotations, and are not")
-        return Camera(to_rectified, matrices["P2"], size)
 
     @property
     def heading(self) -> float:
@@ -95,15 +77,6 @@ class Camera(NamedTuple):
         projected = _transform(self.projection, points)
         pixels = projected[..., :2] / np.where(ahead, projected[..., 2:], 1)
         return np.stack([pixels.min(1, where=ahead, initial=np.inf), pixels.max(1, where=ahead, initial=-np.inf)], 1)
-
-
-def require_calibration(path: Path) -> None:
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"{path} is missing. KITTI's boxes are in the camera's frame, so this calibration is needed to place them "
-            "in the scan. If yours are in the scan's frame already, as labelCloud's can be, put them in a `labels` "
-            "folder, and set dataset=own-boxes and data.box_columns=kitti_untransformed"
-        )
 
 
 def _transform(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

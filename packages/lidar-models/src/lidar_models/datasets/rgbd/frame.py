@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lidar_models.datasets.rgbd.finding import RGBDFiles
+from lidar_models.datasets.rgbd.filenames import RGBDFiles
 from lidar_models.datasets.sunrgbd import read_points
 from lidar_models.files.errors import naming
 from lidar_models.structures.rgbd import RGBD

@@ -20,3 +20,8 @@ def find_files(path: Path, *, skipping: Collection[str] = ()) -> list[Path]:
         below[:] = [name for name in visible if not here.is_relative_to(Path(folder, name).resolve())]
         found += [Path(folder, name) for name in names if not name.startswith(".")]
     return sorted(found, key=lambda file: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)), str(file)))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The visible ones by name; none if `folder` is absent."""
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())

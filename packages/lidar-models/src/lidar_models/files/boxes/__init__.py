@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, field_validator
 
-from lidar_models.files.box_forms import CENTROIDS, LINES, OURS, RESULTS, SUSTECH, StoredBoxes, parse_box_json
-from lidar_models.files.box_lines import KITTI, column_roles, parse_box_lines
+from lidar_models.files.boxes.json_forms import parse_box_json
+from lidar_models.files.boxes.stored import CENTROIDS, LINES, OURS, RESULTS, SUSTECH, StoredBoxes
+from lidar_models.files.boxes.text import KITTI, column_roles, parse_box_lines
+from lidar_models.files.calibration import read_camera
 from lidar_models.files.clouds.fields import metres_per
 from lidar_models.files.errors import naming
-from lidar_models.files.kitti_camera import Camera
 from lidar_models.files.kitti_objects import read_objects
 from lidar_models.files.utf8 import read_utf8
 from lidar_models.structures.boxes import Boxes
@@ -182,7 +183,7 @@ def _read_kitti(path: Path) -> StoredBoxes:
     """With the calibration of the same name, in `calib` beside the file's folder."""
     objects = read_objects([path])
     objects = objects[objects.types != "dontcare"]
-    camera = Camera.read(path.absolute().parent.parent / "calib" / path.name)
+    camera = read_camera(path.absolute().parent.parent / "calib" / path.name)
     with naming(path):
         rows = np.insert(camera.lidar_boxes(objects.boxes), [6, 6], 0, axis=1)
         return StoredBoxes.of("KITTI's lines", objects.types.tolist(), rows)

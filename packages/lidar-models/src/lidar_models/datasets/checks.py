@@ -7,12 +7,6 @@ import numpy as np
 
 from lidar_models.files.results import Results
 
-# The parts of each split; and for users' folders, one more split and the names that they give the parts.
-SPLIT_PARTS = {"train": ("train",), "val": ("val",), "trainval": ("train", "val"), "test": ("test",)}
-OWN_SPLITS = SPLIT_PARTS | {"all": ("train", "val", "test")}
-SPLIT_FOLDERS = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(("test", "testing"), "test")
-SPLIT_FOLDERS |= dict.fromkeys(("val", "valid", "validate", "validation", "eval", "evaluation", "holdout"), "val")
-
 
 class NotThisLayoutError(FileNotFoundError):
     pass
@@ -22,11 +16,6 @@ def not_this_layout(root: Path, lacks: str) -> FileNotFoundError:
     return (
         NotThisLayoutError(f"{root} has no {lacks}") if root.exists() else FileNotFoundError(f"{root} does not exist")
     )
-
-
-def subfolders(folder: Path) -> list[Path]:
-    """The visible ones by name; none if `folder` is absent."""
-    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
 
 
 def require_labels(files: Sequence[Path], split: str) -> None:
