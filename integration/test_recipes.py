@@ -92,9 +92,9 @@ def check_a_files_result(model, dataset, split, folder):
         options = {"intensity_scale": cloud.intensity_scale, "alone": True}
         expected = model.predict(np.load(source), past=[], intensity_scale=cloud.intensity_scale)
     else:
-        expected, source, options = model.predict(example.photo), folder / "picture.png", {}
-        if example.photo.camera is None:
-            Image.fromarray(example.photo.image).save(source)
+        expected, source, options = model.predict(example.image), folder / "picture.png", {}
+        if example.image.camera is None:
+            Image.fromarray(example.image.pixels).save(source)
         else:
             source = dataset.frames(split)[0]
     (written,), _ = predict_files(model, [Path(source)], folder / "out", **options)

@@ -39,7 +39,7 @@ def test_cifars_binary_files(tmp_path):
         data = kind(tmp_path)
         assert (len(data.classes), len(data.images("train")), len(data.images("test"))) == (count, 2 * count, 40)
         photo, label = data.images("test")[1]  # the second baby
-        assert (label, photo.image[0, 1].tolist()) == (0, rows[2, 3::1024].tolist())
+        assert (label, photo.pixels[0, 1].tolist()) == (0, rows[2, 3::1024].tolist())
     rows[:, 1:].tofile(tmp_path / "train.bin")
     with pytest.raises(ValueError, match=r"train\.bin: not a whole"):
         FC100(tmp_path)
@@ -80,7 +80,8 @@ def test_unseen_classes_are_told_apart_from_a_few_examples(command, tmp_path):
         "predict", run, *data.glob("val/*/00[5-9].png"), "--out", tmp_path / "out", "--support", tmp_path / "support"
     )
     assert (
-        np.mean([json.loads(path.read_text())["class"] == path.parent.name for path in tmp_path.glob("out/*/*")]) > 0.33
+        np.mean([json.loads(path.read_text())["class"] == path.parent.name for path in tmp_path.glob("out/*/*.json")])
+        > 0.33
     )
     picture = data / "train/train-000/000.png"
     assert load_model(run).predict(read_image(picture)).classes == model.classes

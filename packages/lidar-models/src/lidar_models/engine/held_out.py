@@ -9,7 +9,7 @@ from lidar_models.datasets import open_dataset
 from lidar_models.datasets.own.folder import OwnFolder
 from lidar_models.datasets.own.holdout import named_parts
 from lidar_models.datasets.own.record import SplitRecord
-from lidar_models.datasets.reading import OWN_SPLITS
+from lidar_models.datasets.splits import OWN_SPLITS
 from lidar_models.files.results import counted
 from lidar_models.support.progress import console
 

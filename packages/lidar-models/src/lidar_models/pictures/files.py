@@ -12,8 +12,8 @@ from lidar_models.datasets.own import OwnData, OwnScans, OwnScenes
 from lidar_models.datasets.own.label_files import LabelFiles
 from lidar_models.datasets.own.meanings import decoded, meanings
 from lidar_models.datasets.own.scans import stored_labels
+from lidar_models.files.boxes import BoxFormat, read_boxes
 from lidar_models.files.clouds import read_cloud
-from lidar_models.files.detections import BoxFormat, read_boxes
 from lidar_models.pictures.clouds import draw_cloud
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud

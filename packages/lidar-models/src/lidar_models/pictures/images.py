@@ -43,7 +43,7 @@ def draw_cuboids(
     ]
     with saved_figure(out, title, 13, 11) as figure:
         front, above = figure.subplots(2, height_ratios=[2, 3])
-        front.imshow(photo.image)
+        front.imshow(photo.pixels)
         for name, objects, colour, style in sets + (
             [] if labels is None else [("labelled", labels, "#00d000", "dashed")]
         ):

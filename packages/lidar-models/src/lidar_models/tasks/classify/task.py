@@ -54,7 +54,7 @@ class Classifier(ImageModel):
             return self.network.features(self._input(list(map(as_image, images)))).float().cpu().numpy()
 
     def _input(self, photos: Sequence[Image]) -> Tensor:
-        return torch.stack([framed(photo.image, (self.settings.image_size,) * 2).image for photo in photos]).to(
+        return torch.stack([framed(photo.pixels, (self.settings.image_size,) * 2).image for photo in photos]).to(
             self.device
         )
 
@@ -62,7 +62,7 @@ class Classifier(ImageModel):
 class ClassBatches(ImageBatches):
     def collate(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         images = [
-            self.augment(item.photo.image, (self.settings.image_size,) * 2, random).image for item, random in draws
+            self.augment(item.image.pixels, (self.settings.image_size,) * 2, random).image for item, random in draws
         ]
         return torch.stack(images), torch.tensor([item.labels for item, _ in draws])
 
@@ -90,7 +90,7 @@ class Classify(ImageTask):
     def outcome(self, model: Any, example: LabelledImage, tta: bool) -> tuple[np.ndarray, int]:
         if tta:
             raise ValueError("models of images have no test-time augmentation")
-        return model.features([example.photo])[0], example.labels
+        return model.features([example.image])[0], example.labels
 
     def scores(
         self, outcomes: list[Any], model: Model, dataset: Any, split: str, ious: Sequence[float]

@@ -27,8 +27,8 @@ class Detector2D(ImageModel):
     """`predict` gives `Boxes2D` by falling score."""
 
     def result_for_image(self, photo: Image) -> Boxes2D:
-        height, width, _ = photo.image.shape
-        view = framed(photo.image, self.settings.input_size(height, width))
+        height, width, _ = photo.pixels.shape
+        view = framed(photo.pixels, self.settings.input_size(height, width))
         found = self.network.decode(self(view.image[None].to(self.device)))
         boxes, labels, scores = (column.cpu().numpy() for column in (found.boxes, found.labels, found.scores))
         return Boxes2D(boxes * np.array([width, height] * 2, np.float32), labels, scores)
@@ -42,7 +42,7 @@ class Boxes2DBatches(ImageBatches):
         for number, ((photo, objects), random) in enumerate(draws):
             sides = self.augment.short_sides
             side = sides and int(random.integers(min(sides), max(sides) + 1))
-            view = self.augment(photo.image, self.settings.input_size(*photo.image.shape[:2], side), random)
+            view = self.augment(photo.pixels, self.settings.input_size(*photo.pixels.shape[:2], side), random)
             boxes, labels = view.rectangles(objects.boxes), own[objects.box_labels]
             kept = (labels >= 0) & (boxes[:, 2:] > boxes[:, :2]).all(1)
             images.append(view.image)
@@ -66,7 +66,7 @@ class Detect2D(ImageTask):
     model_noun, data_noun = "a 2D detector", "images with 2D boxes"
 
     def outcome(self, model: Any, example: LabelledImage, tta: bool) -> Boxes2D:
-        return model.predict(example.photo, tta=tta)
+        return model.predict(example.image, tta=tta)
 
     def scores(
         self, outcomes: list[Any], model: Model, dataset: Any, split: str, ious: Sequence[float]

@@ -29,7 +29,7 @@ class MonoDetector(ImageModel):
     def result_for_image(self, photo: Image) -> Boxes:
         if photo.camera is None:
             raise ValueError("a monocular detector needs the image's camera: give Image(image, camera)")
-        view = framed(photo.image, self.settings.image_size)
+        view = framed(photo.pixels, self.settings.image_size)
         focal = torch.tensor([focal_length(photo.camera, view)], device=self.device)
         return decode_targets(
             self.network.decode(self(view.image[None].to(self.device), focal)), photo.camera, view
@@ -60,7 +60,7 @@ class DetectMono(ImageTask, BoxTask):
     model_noun, data_noun = "a monocular 3D detector", "images with 3D boxes"
 
     def outcome(self, model: Any, example: Any, tta: bool) -> Any:
-        return model.predict(example.photo, tta=tta), example.labels
+        return model.predict(example.image, tta=tta), example.labels
 
     def find(self, path: Path) -> list[Path]:
         """Of a KITTI folder, only the left camera's."""
