@@ -7,6 +7,7 @@ import pytest
 
 from lidar_models import evaluate, read_cloud, train
 from lidar_models.datasets import OwnData, OwnScans
+from lidar_models.engine.planning import make_plan
 from lidar_models_fixtures import QUICK, QUICK_RECIPE, random_scan, write_las, write_scan
 
 DECOMPOSED = unicodedata.normalize("NFD", "bâtiment")
@@ -125,3 +126,15 @@ def test_columns_name_a_bins_fields_for_every_command(command, tmp_path):
     arguments = "predict", tmp_path / "run", tmp_path / "six.bin", "--out", tmp_path / "out"
     assert "--columns" in command(*arguments, fails=True)
     assert "1 of 1" in command(*arguments, "--columns", "x,_,y,_,z,intensity", "--intensity-scale", 2)
+
+
+@pytest.mark.parametrize(("noise", "channels"), [(0, 3), (1, 7)])
+def test_colours_and_intensities_that_are_just_the_labels_are_no_input(tmp_path, noise, channels):
+    random = np.random.default_rng(0)
+    labels = random.integers(3, size=200)
+    colors = np.array([[250, 0, 0], [0, 250, 0], [0, 0, 250]])[labels] + noise * random.integers(5, size=(200, 3))
+    fields = dict(zip(["red", "green", "blue"], colors.T, strict=True))
+    write_scan(
+        tmp_path / "a.npy", random_scan(0), label=labels, intensity=labels + noise * random.random(200), **fields
+    )
+    assert len(make_plan(QUICK_RECIPE, tmp_path, None, QUICK).recipe.input_channels) == channels

@@ -34,7 +34,7 @@ COMMANDS = {
     "receptive-field": show.receptive_field,
 }
 for name, command in COMMANDS.items():
-    app.command(name)(command)  # type: ignore[type-var]
+    app.command(name, short_help=(command.__doc__ or "").splitlines()[0])(command)  # type: ignore[type-var]
 
 
 @app.callback()

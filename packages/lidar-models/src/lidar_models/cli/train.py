@@ -59,7 +59,10 @@ def import_checkpoint(
     generation: Annotated[str | None, typer.Option(help="For PTv3: v1.5.1 (released weights), v1.5.2 or v1.6.")] = None,
     changes: Changes = None,
 ) -> None:
-    """Convert the authors' checkpoint of LinK, CenterPoint, PTv3, PiMAE or 3DETR into a model folder."""
+    """Convert the authors' checkpoint into a model folder.
+
+    It takes those of LinK, CenterPoint, PTv3, PiMAE and 3DETR.
+    """
     from lidar_models.engine import importers
 
     model = importers.import_checkpoint(
@@ -72,7 +75,7 @@ def demo(
     out: Annotated[Path | None, typer.Option(help="The folder to make. By default a new runs/demo-N.")] = None,
     device: Device = None,
 ) -> None:
-    """Simulate streets, train a small segmenter and a small detector, score them and draw pictures."""
+    """Train, score and draw two small models on simulated streets."""
     from lidar_models.engine.demo import run_demo
 
     out = out or next(path for n in itertools.count(1) if not (path := Path(f"runs/demo-{n}")).exists())

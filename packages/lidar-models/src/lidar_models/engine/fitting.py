@@ -1,6 +1,7 @@
 """Fitting a recipe, which was made for a benchmark, to a user's own folder."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -89,6 +90,7 @@ def _profile(data: OwnScans | OwnScenes) -> Profile:
     if not (frames := data.frames("train")):
         raise ValueError(f"{data.root} has no labelled files left to train on")
     read = data.scene if isinstance(data, OwnScenes) else data.scan
-    clouds = (read(frame).cloud for frame in frames[:: -(-len(frames) // PROFILED_FILES)])
+    hidden = getattr(data, "label_copies", {})
+    clouds = (replace(read(frame).cloud, **hidden) for frame in frames[:: -(-len(frames) // PROFILED_FILES)])
     objects = Boxes.concatenate([data.objects(frame) for frame in frames]) if isinstance(data, OwnScenes) else None
     return Profile.of(clouds, bool(data.settings.survey), data.settings.features, objects, data.classes)

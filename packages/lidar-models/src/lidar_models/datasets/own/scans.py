@@ -23,6 +23,7 @@ from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import unknown
 
 CORRECTED = "corrected results"
+SAMPLED_POINTS = 1000
 
 
 class OwnScans(OwnFolder):
@@ -48,6 +49,7 @@ class OwnScans(OwnFolder):
     def __init__(self, root: Path, settings: OwnData | None = None, **options: Any) -> None:
         self.sources: dict[Path, str] = {}  # where each cloud's labels were found
         self.field_names: dict[str, None] = {}
+        self.label_copies: dict[str, None] = {}  # "intensity" and "colors", if in some file they are the labels again
         self._label_fingerprints: dict[Path, str] = {}
         super().__init__(root, settings, **options)
 
@@ -75,6 +77,7 @@ class OwnScans(OwnFolder):
         if values is None:
             return Counter()
         self.sources[path], self._label_fingerprints[path] = source, labels_fingerprint(values)
+        self.label_copies |= _label_copies(cloud, values)
         found, counts = np.unique(values[cloud.returns()], return_counts=True)
         return Counter(dict(zip(found.tolist(), counts.tolist(), strict=True)))
 
@@ -124,7 +127,8 @@ class OwnScans(OwnFolder):
 
     def describe(self) -> list[str]:
         files, *rest = super().describe()
-        return [files, f"Labels: from {', '.join(dict.fromkeys(self.sources.values()))}", *rest]
+        copies = [f"Not used as input: {name}, whose values are just the labels" for name in self.label_copies]
+        return [files, f"Labels: from {', '.join(dict.fromkeys(self.sources.values()))}", *rest, *copies]
 
 
 def stored_labels(path: Path, cloud: Cloud, field: str | None, file: Path | None) -> tuple[np.ndarray | None, str]:
@@ -148,6 +152,23 @@ def stored_labels(path: Path, cloud: Cloud, field: str | None, file: Path | None
 
 def labels_fingerprint(values: np.ndarray) -> str:
     return fingerprint(values.astype(np.int64 if values.dtype.kind in "iu" else str))
+
+
+def _label_copies(cloud: Cloud, labels: np.ndarray) -> dict[str, None]:
+    """Editors paint each class in a colour, and converters put labels in the intensity's column."""
+    every = len(cloud) // SAMPLED_POINTS + 1
+    labels, copies = labels[::every], dict[str, None]()
+    classes, numbers = np.unique(labels, return_inverse=True)
+    if not 2 <= len(classes) <= len(labels) / 10:
+        return copies
+    if cloud.intensity is not None and labels.dtype.kind in "iu" and np.array_equal(cloud.intensity[::every], labels):
+        copies["intensity"] = None
+    if cloud.colors is not None:
+        colors = cloud.colors[::every]
+        pairs = np.column_stack([colors, numbers])
+        if len(np.unique(colors, axis=0)) == len(np.unique(pairs, axis=0)) == len(classes):
+            copies["colors"] = None
+    return copies
 
 
 def _own_values(ids: np.ndarray | None, entry: Entry) -> np.ndarray | None:
