@@ -85,6 +85,10 @@ def test_degenerate_clouds_do_not_crowd_the_tree(kind):
     assert leaves_around(cloud, 16) <= 2 * usual < 50
 
 
+def test_the_tree_keeps_as_many_equal_points_as_a_search_can_return():
+    assert tree.build(torch.rand(1, 10, 3).repeat(1, 50, 1), copies=4).sizes.tolist() == [40]
+
+
 def test_points_whose_distances_overflow():
     cloud = torch.randn(1, 300, 3, dtype=torch.float64)
     cloud[0, :2] = torch.tensor([[1e308], [-1e308]], dtype=torch.float64)

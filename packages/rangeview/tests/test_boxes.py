@@ -153,9 +153,9 @@ def test_the_backward_pass_follows_the_overlapping_pairs(pair_counts, create_gra
 
 
 def test_the_backward_pass_of_a_pile_of_boxes_holds_a_bounded_number_of_pairs(pair_counts):
-    boxes = random_boxes(150, spread=0.1).requires_grad_()
+    boxes = random_boxes(230, spread=0.1).requires_grad_()
     box_iou_3d(boxes, boxes).sum().backward()
-    assert max(pair_counts) <= reference.CPU_PAIRS_AT_ONCE < sum(pair_counts) == 150**2
+    assert max(pair_counts) <= reference.CPU_PAIRS_AT_ONCE < sum(pair_counts) == 230**2
 
 
 def test_giou_pulls_distant_boxes_together():

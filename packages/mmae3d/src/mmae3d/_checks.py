@@ -9,8 +9,10 @@ def check_shape(name: str, tensor: Tensor, *shape: int | str, like: Tensor | Non
     """In `shape`, a string stands for any size."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
-    fits = (isinstance(wanted, str) or size == wanted for size, wanted in zip(tensor.shape, shape, strict=False))
-    if tensor.ndim != len(shape) or not all(fits):
+    fits = tensor.ndim == len(shape)
+    for size, wanted in zip(tensor.shape, shape, strict=False):
+        fits = fits and (isinstance(wanted, str) or size == wanted)
+    if not fits:
         raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), not {tuple(tensor.shape)}")
     if like is not None and tensor.device != like.device:
         raise ValueError(f"expected tensors on one device, but got {name} on {tensor.device}, others on {like.device}")

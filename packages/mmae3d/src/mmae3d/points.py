@@ -121,8 +121,8 @@ def chamfer_distance(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _floats(*clouds: Tensor) -> list[Tensor]:
-    dtype = torch.float64 if any(cloud.dtype == torch.float64 for cloud in clouds) else torch.float32
-    return [cloud.to(dtype) for cloud in clouds]
+    dtype = torch.float64 if torch.float64 in [cloud.dtype for cloud in clouds] else torch.float32
+    return [cloud if cloud.dtype == dtype else cloud.to(dtype) for cloud in clouds]
 
 
 def _search_inputs(queries: Tensor, points: Tensor, k: int) -> list[Tensor]:

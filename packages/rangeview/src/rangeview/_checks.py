@@ -9,7 +9,7 @@ from torch import Tensor
 def floats(name: str, tensor: Tensor, *shape: int | str, like: Tensor | None = None) -> Tensor:
     """The tensor as float32 or float64. In `shape`, a string stands for any size."""
     check_shape(name, tensor, *shape, like=like)
-    return tensor if tensor.dtype == torch.float64 else tensor.float()
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
 
 
 def precise(tensor: Tensor) -> Tensor:
@@ -52,8 +52,10 @@ def check_projection_indices(index: Tensor, count: int) -> None:
 def check_shape(name: str, tensor: Tensor, *shape: int | str, like: Tensor | None = None) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")
-    fits = (isinstance(wanted, str) or size == wanted for size, wanted in zip(tensor.shape, shape, strict=False))
-    if tensor.ndim != len(shape) or not all(fits):
+    fits = tensor.ndim == len(shape)
+    for size, wanted in zip(tensor.shape, shape, strict=False):
+        fits = fits and (isinstance(wanted, str) or size == wanted)
+    if not fits:
         raise ValueError(f"{name} must have shape ({', '.join(map(str, shape))}), not {tuple(tensor.shape)}")
     if like is not None and tensor.device != like.device:
         raise ValueError(f"expected tensors on one device, but got {name} on {tensor.device}, others on {like.device}")
@@ -68,7 +70,7 @@ def check_finite(name: str, values: Tensor) -> None:
 
 def check_boxes(boxes: Tensor) -> None:
     check_finite("boxes", boxes)
-    if (boxes[:, 3:6] < 0).any():
+    if boxes.numel() and float(boxes.narrow(1, 3, 3).amin()) < 0:
         raise ValueError("boxes have a negative size; a box is (x, y, z, length, width, height, yaw)")
 
 

@@ -64,7 +64,7 @@ def fuse(values: Tensor, sigmas: Tensor, cluster: Tensor) -> tuple[Tensor, Tenso
     lambda _, groups, *__: groups.new_empty(groups.shape),
 )
 def _mean_shift(backend: Any, centers: Tensor, groups: Tensor, bin_size: float, iterations: int) -> Tensor:
-    if not len(centers):
+    if not centers.numel():
         return groups.clone()
     low, high = map(float, centers.aminmax())
     if not math.isfinite(high - low):

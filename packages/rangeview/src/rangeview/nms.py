@@ -174,6 +174,6 @@ def _suppress(
     if rule != _FIXED and ((weights < 0).any() or math.isnan(min_score)):
         raise ValueError(f"{name} cannot be negative, nor min_score NaN")
     sigmas = sigmas.clone(memory_format=torch.contiguous_format)
-    if not len(boxes):
+    if not boxes.numel():
         return groups.clone(), sigmas
     return backend.suppress(boxes, weights, sigmas, limits, groups, rule, min_score), sigmas

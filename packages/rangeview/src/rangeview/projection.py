@@ -124,8 +124,9 @@ class Projection:
         ranges = floats("Projection.ranges", self.ranges, pixel.shape[0], like=pixel).detach()
         if window % 2 == 0 or not 0 < window < 32 or not 0 < neighbours <= window**2 or not (sigma > 0 and cutoff >= 0):
             raise ValueError("window must be odd and below 32, neighbours 1 to window², sigma > 0 and cutoff ≥ 0")
-        bell = (-((torch.arange(window) - window // 2) ** 2) / (2 * sigma**2)).softmax(0)
-        scales = (1 - bell[:, None] * bell).to(ranges)
+        offsets = torch.arange(-(window // 2), window // 2 + 1)
+        gaussian = (offsets.square() / (-2 * sigma**2)).softmax(0)
+        scales = (1 - gaussian.outer(gaussian)).to(ranges)
         range_image = self.to_image(ranges, fill=math.inf)
         return _vote(pixel, ranges, range_image, labels, scales, neighbours, cutoff, self.wraps)
 

@@ -9,7 +9,7 @@ from mmae3d._launch import helper
 CELLS = 1024  # along each axis; also the radix of the sort
 UNSORTED = 128  # so few points are quicker to scan than to sort
 SAMPLE = 1024  # points that set the extent of a cloud's curve; the others are clamped to it
-DROPPED = -1
+PROBE = 16  # the step of the search for crowded cells and equal points
 
 
 @helper
@@ -38,44 +38,59 @@ def is_crowded(keys: Any, start: int) -> bool:
 
 @helper
 def sort_cloud(keys: Any, points: Any, frame: Any, copies: int, scratch: tuple) -> int:
-    """Sort a cloud's keys, and return how many are left. Of a crowd of equal points, only the first `copies` stay.
+    """Sort a cloud's keys, and return how many are left. Of many equal points, only the first `copies` stay.
 
     One far point can put all the others in one cell, so each crowded cell is sorted again along a curve of its own.
     """
     spare, counts, cell_frame = scratch
-    _sort(keys, points, 1 + len(keys) // SAMPLE, frame, spare, counts)
-    start = kept = 0
-    while start < len(keys):
-        if is_crowded(keys, start):
-            crowd = keys[start : _cell_end(keys, start)]
-            cell = crowd[0] - row_of(crowd[0])
-            _sort_crowd(crowd, points, copies, cell_frame, spare, counts)
-            for key in crowd:
-                if key != DROPPED:
+    _sort(keys, points, True, frame, spare, counts)
+    done = kept = 0
+    for probe in range(0, len(keys) - PROBE, PROBE):
+        if probe < done or not _same_cell(keys[probe], keys[probe + PROBE]):
+            continue
+        if is_crowded(keys, probe) or _same_point(keys[probe], keys[probe + PROBE], points):
+            start = probe
+            while start > done and _same_cell(keys[start - 1], keys[probe]):
+                start -= 1
+            kept = _move(keys, done, start, kept)
+            done = _cell_end(keys, probe)
+            cell = keys[probe] - row_of(keys[probe])
+            _sort_crowd(keys[start:done], points, cell_frame, spare, counts)
+            previous, repeats = keys[start], 0
+            for key in keys[start:done]:  # the sorts are stable, so the lowest indices of equal points come first
+                repeats = repeats + 1 if _same_point(key, previous, points) else 1
+                previous = key
+                if repeats <= copies:
                     keys[kept] = cell | row_of(key)
                     kept += 1
-            start += len(crowd)
-        else:
-            keys[kept] = keys[start]
-            kept += 1
-            start += 1
-    return kept
+    return _move(keys, done, len(keys), kept)
 
 
 @helper
-def _sort_crowd(keys: Any, points: Any, copies: int, frame: Any, spare: Any, counts: Any) -> None:
+def _move(keys: Any, start: int, end: int, target: int) -> int:
+    """Move `keys[start:end]` down to `target`, and return their new end."""
+    for offset in range(end - start if target < start else 0):
+        keys[target + offset] = keys[start + offset]
+    return target + end - start
+
+
+@helper
+def _sort_crowd(keys: Any, points: Any, frame: Any, spare: Any, counts: Any) -> None:
     """Split crowded cells, depth first, until each holds few points or only equal ones."""
     start = 0
     while start < len(keys):
         cell = keys[start : _cell_end(keys, start)]
         if len(cell) > UNSORTED:
-            extent = _sort(cell, points, 1, frame, spare, counts)
+            _sort(cell, points, False, frame, spare, counts)
             if not _same_cell(cell[0], cell[-1]):
                 continue
-            if extent == 0:  # the sort is stable, so the lowest indices come first
-                for place in range(min(copies, len(cell)), len(cell)):
-                    cell[place] = DROPPED
         start += len(cell)
+
+
+@helper
+def _same_point(key: int, other: int, points: Any) -> bool:
+    a, b = points[row_of(key)], points[row_of(other)]
+    return a[0] == b[0] and a[1] == b[1] and a[2] == b[2]
 
 
 @helper
@@ -92,9 +107,10 @@ def _cell_end(keys: Any, start: int) -> int:
 
 
 @helper
-def _sort(keys: Any, points: Any, step: int, frame: Any, spare: Any, counts: Any) -> float:
-    """Radix sort along a curve that spans every `step`-th point. Returns the extent of those points."""
-    extent = 0.0
+def _sort(keys: Any, points: Any, is_whole: bool, frame: Any, spare: Any, counts: Any) -> None:
+    """Radix sort along a curve that spans the keys' points. The keys of a whole cloud must be in index order."""
+    step = 1 + len(keys) // SAMPLE if is_whole else 1
+    extent = 1e-300
     for axis in range(3):
         low = high = points[row_of(keys[0]), axis]
         for place in range(0, len(keys), step):
@@ -102,10 +118,10 @@ def _sort(keys: Any, points: Any, step: int, frame: Any, spare: Any, counts: Any
             low, high = min(low, value), max(high, value)
         frame[axis] = low
         extent = max(extent, np.float64(high) - low)
-    frame[3] = CELLS / max(extent, 1e-300)
+    frame[3] = CELLS / extent
     source, target = spare[: len(keys)], keys
     for place in range(len(keys)):
-        row = row_of(keys[place])
+        row = place if is_whole else row_of(keys[place])
         source[place] = curve_key(points[row], frame) | row
     for shift in range(32, 62, 10):
         for digit in range(CELLS):
@@ -120,4 +136,3 @@ def _sort(keys: Any, points: Any, step: int, frame: Any, spare: Any, counts: Any
             target[counts[digit]] = key
             counts[digit] += 1
         source, target = target, source
-    return extent

@@ -17,7 +17,7 @@ from rangeview._launch import helper, serial, share, threaded
 
 def mean_shift(centers: Tensor, groups: Tensor, grid: tuple, iterations: int) -> Tensor:
     """Bins are numbered as they first appear, so the clusters are too."""
-    rows = len(centers)
+    rows = centers.shape[0]
     cluster, bins, keys = np.empty(rows, np.int64), np.empty((rows, 3)), np.empty(rows, np.int64)
     table = new_table(rows)
     count = _pool_centers(cluster, bins, keys, table, centers.reshape(-1), groups, grid)

@@ -26,12 +26,12 @@ RESIDENTS, GUESTS = range(2)
 def suppress(
     boxes: Tensor, weights: Tensor, sigmas: Tensor, limits: Tensor, groups: Tensor, rule: int, min_score: float
 ) -> Tensor:
-    scores = (weights / (2 * sigmas)).numpy()
-    keep, compared, levels = np.zeros((3, len(boxes)), np.int64)
+    rows = boxes.shape[0]
+    keep, compared, levels = np.zeros((3, rows), np.int64)
     cells = np.empty(MAX_LEVELS)
     depth = _assign_levels(levels, cells, boxes)
-    grid = cells, new_table(len(boxes), depth, 2), np.empty((depth, len(boxes)), np.int32)
-    queue = np.arange(len(boxes)), scores, compared
+    grid = cells, new_table(rows, depth, 2), np.empty((depth, rows), np.int32)
+    queue = np.empty(rows, np.int64), np.empty(rows), compared
     count = _sweep(keep, queue, levels, grid, boxes, weights, sigmas, limits, groups, rule, min_score)
     return torch.from_numpy(keep[:count].copy())
 
@@ -64,16 +64,19 @@ def _assign_levels(levels: Any, cells: Any, boxes: Any) -> int:
 
 
 @helper
-def _sink(heap: Any, size: int, place: int, scores: Any) -> None:
-    row = heap[place]
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        if child + 1 < size:
-            child += outranks(scores[heap[child + 1]], heap[child + 1], scores[heap[child]], heap[child])
-        if not outranks(scores[heap[child]], heap[child], scores[row], row):
+def _sink(heap: Any, scores: Any, size: int, start: int) -> None:
+    """Restore the heap below `start`. `scores` are in the heap's order. Unsigned indices need no wrapping."""
+    place, one = np.uint64(start), np.uint64(1)
+    row, score = heap[place], scores[place]
+    while place + place + one < np.uint64(size):
+        child = place + place + one
+        if child + one < np.uint64(size):
+            child += np.uint64(outranks(scores[child + one], heap[child + one], scores[child], heap[child]))
+        if not outranks(scores[child], heap[child], score, row):
             break
-        heap[place], place = heap[child], child
-    heap[place] = row
+        heap[place], scores[place] = heap[child], scores[child]
+        place = child
+    heap[place], scores[place] = row, score
 
 
 @helper
@@ -119,11 +122,12 @@ def _sweep(
     cells, latest, earlier = grid
     least_weight, widest = np.inf, 0.0
     for row in range(len(boxes)):
+        heap[row], scores[row] = row, weights[row] / (2 * sigmas[row])
         least_weight, widest = min(least_weight, weights[row]), max(widest, limits[row])
     size, count = len(heap), 0
     for place in range(size // 2, -1, -1):
-        _sink(heap, size, place, scores)
-    while size and scores[heap[0]] >= min_score:
+        _sink(heap, scores, size, place)
+    while size and scores[0] >= min_score:
         row = heap[0]
         box, sigma, group, own_level = read_box(boxes, row), sigmas[row], groups[row], levels[row]
         for level in range(own_level + 1):
@@ -138,7 +142,7 @@ def _sweep(
                             iou = pair_overlap(read_box(boxes, rival), box, BEV)
                             sigma = sigma_beside(iou, sigma, sigmas[rival], limits[row], rule)
         if sigmas[row] < sigma < np.inf:
-            sigmas[row], scores[row], compared[row] = sigma, weights[row] / (2 * sigma), count
+            sigmas[row], scores[0], compared[row] = sigma, weights[row] / (2 * sigma), count
         else:
             if sigma < np.inf:
                 # No waiting box scores higher, which bounds its σ from below. A kept box that could not harm even a
@@ -149,6 +153,6 @@ def _sweep(
                 keep[count] = row
                 count += 1
             size -= 1
-            heap[0] = heap[size]
-        _sink(heap, size, 0, scores)
+            heap[0], scores[0] = heap[size], scores[size]
+        _sink(heap, scores, size, 0)
     return count

@@ -42,7 +42,7 @@ def laser_ids(points: Tensor, batch: Tensor, clouds: int, sines: Tensor, toleran
 def take_rows(rows: Tensor, index: Tensor, fill: float) -> Tensor:
     if rows.dtype not in (torch.float32, torch.float64, torch.int64):
         return reference.take_rows(rows, index, fill)
-    out, channels = rows.new_empty(len(index), rows.shape[1]), rows.shape[1]
+    out, channels = rows.new_empty(index.shape[0], rows.shape[1]), rows.shape[1]
     unrolled = (0,) * channels if 0 < channels <= 5 else np.empty(channels)  # a tuple's length is compiled in
     is_stray = np.zeros(1, np.bool_)
     _copy_rows(parts_for(out.numel(), 20_000), out, rows, index, rows.new_full((channels,), fill), unrolled, is_stray)
@@ -104,16 +104,15 @@ def _keep_nearest(index: Any, claims: Any, pixel: Any, range_bits: Any) -> None:
 @threaded
 def _copy_rows(part: int, parts: int, out: Any, rows: Any, index: Any, fill: Any, channels: Any, is_stray: Any) -> None:
     start, end = share(len(index), part, parts)
+    needed = np.uint64(0)
     for row in range(np.uint64(start), np.uint64(end)):
         place = np.uint64(index[row])  # so that a negative index is past the end too
-        if place < np.uint64(len(rows)):
-            source = rows[place]
-        else:
-            source = fill
-            if index[row] != -1:
-                is_stray[0] = True
+        source = rows[place] if place < np.uint64(len(rows)) else fill
+        needed = max(needed, place + np.uint64(1))  # −1 wraps to 0
         for channel in range(len(channels)):
             out[row, channel] = source[channel]
+    if needed > np.uint64(len(rows)):
+        is_stray[0] = True
 
 
 @serial

@@ -9,8 +9,8 @@ from rangeview._checks import precise
 from rangeview._overlap import HULL, contains, may_touch, overlap
 
 TESTS_AT_ONCE = 1 << 19  # of whether boxes may touch, or hold points
-# Autograd keeps up to 6 kB for each pair's overlap.
-CPU_PAIRS_AT_ONCE = 1 << 14
+# Autograd keeps about 3 kB for each pair's overlap. On a CPU, torch uses one thread for up to 2¹⁵ elements.
+CPU_PAIRS_AT_ONCE = 3 << 14
 GPU_PAIRS_AT_ONCE = 1 << 16
 
 
