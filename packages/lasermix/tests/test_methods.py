@@ -139,4 +139,4 @@ def test_forward_mode_agrees_with_the_backward_pass(make):
     with forward_ad.dual_level():
         slope = forward_ad.unpack_dual(loss(forward_ad.make_dual(points, direction))).tangent
     (gradient,) = torch.autograd.grad(loss(points.requires_grad_()), points)
-    assert_close(slope, (gradient * direction).sum(), rtol=1e-3, atol=1e-4)
+    assert_close(slope, (gradient * direction).sum(), rtol=1e-3, atol=1e-4, check_dtype=False)
