@@ -1,5 +1,6 @@
 """What all the tests share."""
 
+import gc
 import importlib
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("backend") == "emulated":  # both libraries read these when they are imported
         os.environ.update(NUMBA_ENABLE_CUDASIM="1", TRITON_INTERPRET="1")
+    if config.getoption("numprocesses", None):
+        # Workers inherit these. They share the cores, so an idle thread must sleep instead of spinning.
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_NUM_THREADS="1")
 
 
 def pytest_ignore_collect(collection_path):
@@ -61,6 +65,10 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("backend"):
         config.hook.pytest_deselected(items=[item for item in items if "device" not in item.fixturenames])
         items[:] = [item for item in items if "device" in item.fixturenames]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # spares every later garbage collection a walk through torch, Numba and Lightning
 
 
 @pytest.fixture(scope="session")

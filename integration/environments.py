@@ -14,11 +14,13 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import tomllib
+from numba.core.caching import UserProvidedCacheLocator
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 SMALL = "linkconv", "serialize-pc", "rangeview", "lasermix", "mmae3d"
 PACKAGES = *SMALL, "lidar-models"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("packages/*/README.md"))]
 
 
 def snippets(page, language):
@@ -40,10 +42,11 @@ class Environment:
         venv.create(folder, symlinks=os.name != "nt")
         paths = sysconfig.get_paths("venv", {"base": str(folder), "platbase": str(folder)})
         self.folder, self.scripts, self.links = folder, Path(paths["scripts"]), folder / "links"
-        self.site, self.linked = Path(paths["purelib"]), set()
+        self.site, self.kernels, self.linked = Path(paths["purelib"]), folder / "kernels", set()
         self.links.mkdir()
         (self.site / "links.pth").write_text(str(self.links))
         self.link(wanted)
+        self._share_kernels()
 
     def link(self, wanted, extras=()):
         for requirement in map(Requirement, wanted):
@@ -57,6 +60,15 @@ class Environment:
                     (self.links / name).symlink_to(found.locate_file(name))
             self.link(found.requires or (), requirement.extras)
 
+    def _share_kernels(self):
+        """Link this environment's Numba cache to the checkout's. Entries are keyed on the sources that made them."""
+        self.kernels.mkdir()
+        for source in ROOT.glob("packages/*/src"):
+            for file in source.rglob("__init__.py"):
+                name = UserProvidedCacheLocator.get_suitable_cache_subpath(self.site / file.relative_to(source))
+                file.with_name("__pycache__").mkdir(exist_ok=True)
+                (self.kernels / name).symlink_to(file.with_name("__pycache__"), target_is_directory=True)
+
     def pip(self, *arguments):
         return self._run([sys.executable, "-m", "pip", "--python", self.folder, *arguments], self.folder)
 
@@ -68,6 +80,7 @@ class Environment:
 
     def _run(self, command, cwd):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        environment["NUMBA_CACHE_DIR"] = str(self.kernels)
         done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

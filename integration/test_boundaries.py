@@ -1,11 +1,18 @@
-"""The small packages stand alone, and lidar-models uses them as a stranger would."""
+"""The rules between packages and layers that `.importlinter` cannot state."""
 
 import ast
 import importlib
+import subprocess
+import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
+import numpy as np
 import pytest
 
+from lidar_models import create_model, save_model
+from lidar_models_fixtures import QUICK, QUICK_RECIPE, random_scan
 from runtime import sync
 
 PACKAGES = {path.name: path for path in (Path(__file__).parents[1] / "packages").glob("*/src/*") if path.is_dir()}
@@ -28,9 +35,34 @@ def used_names(package):
             yield f"{node.value.id}.{node.attr}"
 
 
-@pytest.mark.parametrize("package", SMALL)
-def test_a_small_package_imports_no_other(package):
-    assert {name.partition(".")[0] for name in used_names(package)} & set(PACKAGES) == {package}
+def test_no_module_imports_itself_by_way_of_others():
+    """import-linter compares siblings, so it misses a cycle through their package's `__init__`."""
+    graph = grimp.build_graph(*PACKAGES, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) - {module} for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(graph.modules)  # CycleError names a cycle
+
+
+def modules_loaded_by(code):
+    program = f"import sys\n{code}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+
+def test_importing_a_loss_loads_no_data_set():
+    loaded = modules_loaded_by("import lidar_models.models.losses")
+    assert loaded & {"lidar_models.models.losses", "lidar_models.datasets"} == {"lidar_models.models.losses"}
+
+
+def test_loading_a_model_and_predicting_import_no_lightning(tmp_path):
+    save_model(create_model(QUICK_RECIPE, settings=QUICK), tmp_path / "model")
+    np.save(tmp_path / "scan.npy", np.column_stack([random_scan(0), np.linspace(0, 1, 200)]).astype(np.float32))
+    loaded = modules_loaded_by(f"""
+import os, lidar_models, lidar_models.cli
+os.chdir({str(tmp_path)!r})
+lidar_models.load_model("model").predict(lidar_models.read_cloud("scan.npy"))
+lidar_models.cli.app(["predict", "model", "scan.npy", "--out", "labelled"], standalone_mode=False)
+""")
+    assert (tmp_path / "labelled/scan.npy").exists()
+    assert not loaded & {"lightning", "pytorch_lightning"}
 
 
 @pytest.mark.parametrize("package", SMALL)

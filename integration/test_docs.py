@@ -6,10 +6,9 @@ import shlex
 import pytest
 import typer
 
-from integration.environments import ROOT, SMALL, Environment, requirements, snippets
+from integration.environments import PAGES, ROOT, SMALL, Environment, requirements, snippets
 from lidar_models.cli import app
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("packages/*/README.md")]
 SPCONV = ROOT / "docs/spconv.md"
 RUN_ALONE = {SPCONV, *(ROOT / "packages" / name / "README.md" for name in SMALL)}
 

@@ -20,7 +20,8 @@ jobs:
         include:
           - { os: ubuntu-latest, command: test }
           - { os: ubuntu-latest, command: "oldest:test" }
-          # The emulated CUDA tests need packages that only Linux has.
+          # The emulated CUDA tests are run on x86-64 Linux alone.
+          - { os: ubuntu-24.04-arm, command: test-cpu }
           - { os: macos-latest, command: test-cpu }
           - { os: windows-latest, command: test-cpu }
     runs-on: ${{ matrix.os }}
@@ -34,3 +35,18 @@ jobs:
             3.11
       - run: pip install hatch
       - run: hatch run ${{ matrix.command }}
+
+  docs:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install hatch
+      - run: hatch run docs
+      - uses: actions/upload-artifact@v4
+        with:
+          name: api-reference
+          path: docs/reference

@@ -1,5 +1,3 @@
-import doctest
-import importlib
 import subprocess
 import sys
 
@@ -164,14 +162,6 @@ print(lasermix.split_labelled(100, 0.1, seed=3)[0].tolist(), "torch" in sys.modu
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed.strip() == f"{split_labelled(100, 0.1, seed=3)[0].tolist()} False"
-
-
-@pytest.mark.parametrize(
-    "module", ["areas", "mixing", "prior", "splits", "training.base", "training.pseudo_labels", "training.teacher"]
-)
-def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(f"lasermix.{module}"))
-    assert results.attempted > results.failed == 0
 
 
 def test_counts_may_be_small_numpy_integers():

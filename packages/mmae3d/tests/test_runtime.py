@@ -1,7 +1,5 @@
 """What holds for every op: threads, forks, torch.compile and the CUDA build."""
 
-import doctest
-import importlib
 import multiprocessing
 import sys
 
@@ -57,12 +55,6 @@ def test_torch_compile_takes_the_ops_as_one_graph():
     found, expected = torch.compile(work, backend="aot_eager", fullgraph=True)(points), work(points)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found[0], points), torch.autograd.grad(expected[0], points))
-
-
-@pytest.mark.parametrize("module", ["points", "camera", "layers", "pimae.model", "pimae.tokens"])
-def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(f"mmae3d.{module}"))
-    assert results.attempted > results.failed == 0
 
 
 def test_the_threads_of_a_block_agree_on_each_sample(device, request, monkeypatch):

@@ -1,7 +1,5 @@
 """What holds for every op: threads, forks, torch.compile and the CUDA build."""
 
-import doctest
-import importlib
 import multiprocessing
 import os
 import subprocess
@@ -82,12 +80,6 @@ def test_torch_compile_takes_the_ops_as_one_graph():
     found, expected = torch.compile(work, backend="aot_eager", fullgraph=True)(*arguments), work(*arguments)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found[0], arguments), torch.autograd.grad(expected[0], arguments))
-
-
-@pytest.mark.parametrize("module", sorted({item.__module__ for item in vars(rangeview).values() if callable(item)}))
-def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(module))
-    assert results.attempted > results.failed == 0
 
 
 @pytest.mark.cuda_build

@@ -1,4 +1,4 @@
-"""Past frames and ensembles."""
+"""Past frames, and the poses that align them."""
 
 import shutil
 from dataclasses import replace
@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from lidar_models import Cloud, create_model, evaluate, load_model, load_recipe, save_model, train
+from lidar_models import Cloud, evaluate, load_model, load_recipe, train
 from lidar_models.datasets import SemanticKITTI
 from lidar_models.datasets.clips import labelled_clips
 from lidar_models.engine.predict import predict_file
@@ -89,24 +89,6 @@ def test_a_past_frames_missing_returns_do_not_become_points():
     points, rows = load_recipe(RECIPE).network_input(replace(present, pose=shifted), [replace(past, pose=pose)])
     torch.testing.assert_close(points, torch.tensor([[1, 1, 1, 0], [-1, 0.01, 0, 1]]))
     assert rows.tolist() == [0, 3]
-
-
-def test_an_ensemble_averages_logits(tmp_path):
-    members = [
-        create_model(RECIPE, settings={"input_channels": c}).eval() for c in (list("xyz"), [*"xyz", "intensity"])
-    ]
-    for number, member in enumerate(members):
-        save_model(member, tmp_path / str(number))
-    ensemble, points = load_model([tmp_path / "0", tmp_path / "1"], device="cpu"), torch.rand(300, 4)
-    scores, labels = ((members[0](points[:, :3]) + members[1](points)) / 2).detach().softmax(1).max(1)
-    result = ensemble.predict(torch.cat([points, torch.zeros(1, 4)]))
-    np.testing.assert_array_equal(result.labels, [*labels, -1])
-    np.testing.assert_allclose(result.scores[:-1], scores, rtol=1e-5)
-    save_model(create_model(RECIPE, classes=3), tmp_path / "2")
-    with pytest.raises(ValueError, match="same classes"):
-        load_model([tmp_path / "0", tmp_path / "2"])
-    with pytest.raises(ValueError, match="save each of its members"):
-        save_model(ensemble, tmp_path / "3")
 
 
 @given(

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lidar_models.core.box_task import BoxTask
 from lidar_models.core.images import Draw, ImageBatches, ImageLearner, ImageModel, ImageRecipe, ImageTask
 from lidar_models.core.model import Model
 from lidar_models.core.task import Options
@@ -14,7 +15,6 @@ from lidar_models.files.images import find_images
 from lidar_models.models.monodetr.predictions import Mono3DTargets
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.images import Image
-from lidar_models.tasks.detect.task import BoxTask
 from lidar_models.tasks.detect_mono.targets import decode_targets, encode_targets, focal_length
 from lidar_models.transforms.images import framed
 
