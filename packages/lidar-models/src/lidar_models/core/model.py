@@ -81,12 +81,16 @@ class Model(nn.Module):
             )
         present, *earlier = (as_cloud(frame, intensity_scale) for frame in (cloud, *(past or ())))
         earlier = earlier[: self.config.past_frames]
-        present = self.config.inputs_of(present)
+        present = self.inputs_of(present)
         with evaluating(self):
             if earlier or (tiles := self.config.tiles(present)) is None:
                 return self.result(present, earlier, tta)
             results = ((tile, self.result(tile.cloud, (), tta)) for tile in track(tiles, "Tiles"))
             return self.joined(results, len(present))
+
+    def inputs_of(self, cloud: Cloud) -> Cloud:
+        """The cloud without the columns that the model ignores. Raises if it lacks one that the model needs."""
+        return self.config.inputs_of(cloud)
 
     def result(self, cloud: Cloud, past: Sequence[Cloud], tta: bool) -> Any:
         """What `predict` returns, once it has checked its arguments."""

@@ -79,6 +79,12 @@ class Ensemble(Segmenter):
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
         return torch.stack([member(points, batch) for member in self.members]).mean(0)
 
+    def inputs_of(self, cloud: Cloud) -> Cloud:
+        """Every column stays, as members may take different ones."""
+        for member in self.members:
+            member.inputs_of(cloud)
+        return cloud
+
     def cloud_logits(self, cloud: Cloud, past: Sequence[Cloud], tta: bool) -> tuple[Tensor, np.ndarray]:
         total, votes = torch.zeros(len(cloud), len(self.classes)), torch.zeros(len(cloud), 1)
         for member in self.members:
