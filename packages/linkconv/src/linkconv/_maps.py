@@ -40,7 +40,7 @@ def _fake_groups(coords: Tensor, *_: object) -> tuple[Tensor, ...]:
     return cells, keys, box, coords.new_empty(coords.shape[0]), coords.new_empty(keys.shape[0] + 1)
 
 
-@op("(Tensor coords, SymInt[]? shape, SymInt? batch_size) -> Tensor", _fake_box)
+@op("(Tensor coords, SymInt[]? shape, SymInt? batch_size) -> Tensor", _fake_box, integers=True)
 def measure_cells(backend: ModuleType, coords: Tensor, shape: list[int] | None, batch_size: int | None) -> Tensor:
     """The box around `coords`, which must lie within `shape` and `batch_size`."""
     if len(coords) > MAX_ROWS:
@@ -66,6 +66,7 @@ def measure_cells(backend: ModuleType, coords: Tensor, shape: list[int] | None, 
 @op(
     "(Tensor coords, Tensor box) -> (Tensor, Tensor)",
     lambda coords, box: (coords.new_empty(coords.shape[0]), coords.new_empty(coords.shape[0])),
+    integers=True,
 )
 def sort_cells(backend: ModuleType, coords: Tensor, box: Tensor) -> tuple[Tensor, Tensor]:
     """The keys and order of cells that must be unique."""
@@ -78,7 +79,7 @@ def sort_cells(backend: ModuleType, coords: Tensor, box: Tensor) -> tuple[Tensor
     return keys, order
 
 
-@op("(Tensor coords, Tensor box, SymInt size) -> (Tensor, Tensor, Tensor, Tensor, Tensor)", _fake_groups)
+@op("(Tensor coords, Tensor box, SymInt size) -> (Tensor, Tensor, Tensor, Tensor, Tensor)", _fake_groups, integers=True)
 def group_cells(backend: ModuleType, coords: Tensor, box: Tensor, size: int) -> tuple[Tensor, ...]:
     """Group rows by `floor(cell / size)`: the groups' sorted cells, keys and box, then `order` and `starts`.
 
@@ -90,7 +91,11 @@ def group_cells(backend: ModuleType, coords: Tensor, box: Tensor, size: int) -> 
     return cells, keys, _box(layout), order, starts
 
 
-@op("(Tensor order, Tensor starts, SymInt points) -> Tensor", lambda order, starts, points: order.new_empty(points))
+@op(
+    "(Tensor order, Tensor starts, SymInt points) -> Tensor",
+    lambda order, starts, points: order.new_empty(points),
+    integers=True,
+)
 def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) -> Tensor:
     """The group of each point, or -1."""
     return backend.point_rows(order, starts, points)
@@ -99,6 +104,7 @@ def point_rows(backend: ModuleType, order: Tensor, starts: Tensor, points: int) 
 @op(
     "(Tensor coords, Tensor box, SymInt[] window, bool transposed, SymInt[]? shape) -> (Tensor, Tensor, Tensor)",
     _fake_cells,
+    integers=True,
 )
 def reach_cells(
     backend: ModuleType, coords: Tensor, box: Tensor, numbers: list[int], transposed: bool, shape: list[int] | None
@@ -119,6 +125,7 @@ def _fake_table(keys: Tensor, order: Tensor, box: Tensor, out_coords: Tensor, *r
     "(Tensor keys, Tensor order, Tensor box, Tensor out_coords, Tensor out_order, SymInt[] window, bool symmetric)"
     " -> Tensor",
     _fake_table,
+    integers=True,
 )
 def neighbour_table(
     backend: ModuleType, keys: Tensor, order: Tensor, box: Tensor, out_coords: Tensor, out_order: Tensor,
@@ -134,7 +141,11 @@ def neighbour_table(
     return backend.neighbour_table(keys, order, _layout(box), out_coords, out_order, window, symmetric)
 
 
-@op("(Tensor table, SymInt inputs) -> Tensor", lambda table, inputs: table.new_empty(table.shape[0], inputs))
+@op(
+    "(Tensor table, SymInt inputs) -> Tensor",
+    lambda table, inputs: table.new_empty(table.shape[0], inputs),
+    integers=True,
+)
 def reverse_table(backend: ModuleType, table: Tensor, inputs: int) -> Tensor:
     """The table (taps, inputs) of the output row that reads each input row."""
     if inputs == 0 or table.numel() == 0:

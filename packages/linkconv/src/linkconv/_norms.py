@@ -87,29 +87,36 @@ def normalise(
     variance: Tensor, eps: float, relu: bool, training: bool,
 ) -> Tensor:  # fmt: skip
     """If `training`, the mean and variance are the rows' own, and the gradient goes through them too."""
-    check_shapes(running_mean=(mean, rows.shape[1:]), residual=(residual, rows.shape))
+    channels = rows.shape[1:]
+    check_shapes(running_mean=(mean, channels), running_var=(variance, channels))
+    check_shapes(weight=(weight, channels), bias=(bias, channels), residual=(residual, rows.shape))
     return backend.normalise(rows, weight, bias, residual, mean, variance, eps, relu)
 
 
 @op(
-    "(Tensor grad, Tensor rows, Tensor? out, Tensor weight, Tensor statistics, bool training, bool residual)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
-    lambda grad, rows, out, weight, statistics, training, residual: (
+    "(Tensor grad, Tensor rows, Tensor? out, Tensor weight, Tensor statistics, float eps, bool training, "
+    "bool residual) -> (Tensor, Tensor, Tensor, Tensor)",
+    lambda grad, rows, out, weight, statistics, eps, training, residual: (
         rows.new_empty(rows.shape),
         _per_channel(rows),
         _per_channel(rows),
         rows.new_empty(rows.shape[0] * residual, rows.shape[1]),
     ),
 )
-def normalise_backward(backend: ModuleType, grad: Tensor, rows: Tensor, out: Tensor | None, *others: Any) -> tuple:
-    """The gradients of the rows, weight, bias and residual. `out` is the result of the ReLU, if there was one."""
-    check_shapes(features=(rows, grad.shape), result=(out, grad.shape))
-    return backend.normalise_backward(grad, rows, out, *others)
+def normalise_backward(
+    backend: ModuleType, grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, *others: Any
+) -> tuple:
+    """The gradients of the rows, weight, bias and residual.
+
+    `out` is the result of the ReLU, if there was one. `statistics` (2, C) holds the mean and the variance.
+    """
+    check_shapes(features=(rows, grad.shape), result=(out, grad.shape), weight=(weight, grad.shape[1:]))
+    return backend.normalise_backward(grad, rows, out, weight, *others)
 
 
 def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     rows, weight, _, residual, mean, variance, ctx.eps, relu, ctx.training = inputs
-    ctx.save_for_backward(rows, output if relu else None, weight, torch.stack([mean, (variance + ctx.eps).rsqrt_()]))
+    ctx.save_for_backward(rows, output if relu else None, weight, torch.stack([mean, variance]))
     ctx.has_residual = residual is not None
 
 
@@ -117,16 +124,14 @@ def _backward(ctx: Any, grad: Tensor) -> tuple:
     rows, out, weight, statistics = ctx.saved_tensors
 
     def scaled(rows: Tensor, weight: Tensor) -> Tensor:
-        if not ctx.training:
-            return (rows - statistics[0]) * statistics[1] * weight
-        mean, variance = _reference.moments(rows)
+        mean, variance = _reference.moments(rows) if ctx.training else statistics
         return (rows - mean) * (variance + ctx.eps).rsqrt() * weight
 
     if backward_is_differentiated():
         passed = grad if out is None else grad.masked_fill(out <= 0, 0)
         gradients = *plain_gradients(scaled, (rows, weight), passed), passed.sum(0), passed
     else:
-        gradients = normalise_backward(grad, rows, out, weight, statistics, ctx.training, ctx.has_residual)
+        gradients = normalise_backward(grad, rows, out, weight, statistics, ctx.eps, ctx.training, ctx.has_residual)
     return gradients if ctx.has_residual else gradients[:3]
 
 

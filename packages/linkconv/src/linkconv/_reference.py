@@ -180,9 +180,10 @@ def normalise(
 
 
 def normalise_backward(
-    grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, statistics: Tensor, training: bool, residual: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    mean, inverse_deviation = statistics
+    grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, statistics: Tensor, eps: float, training: bool,
+    residual: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    mean, inverse_deviation = statistics[0], (statistics[1] + eps).rsqrt()
     passed = grad.clone() if out is None else grad.masked_fill(out <= 0, 0)
     standard = (rows - mean) * inverse_deviation
     grad_weight, grad_bias = (passed * standard).sum(0), passed.sum(0)

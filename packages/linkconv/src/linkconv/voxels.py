@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -119,7 +119,8 @@ def voxelize_cells(
 def _merge(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -> Tensor:
     if reduce == "first":
         return take_rows(features, order.index_select(0, starts[:-1]))
-    merged = merge_rows(features.to(accumulator_dtype(features.dtype)), order, starts, reduce)
+    merge = max_rows if reduce == "max" else mean_rows
+    merged = merge(features.to(accumulator_dtype(features.dtype)), order, starts)
     return merged.to(features.dtype) if features.is_floating_point() else merged
 
 
@@ -135,6 +136,7 @@ def _bounded_grid(bounds: Sequence, size: list[float]) -> tuple[list[float], Tri
 @op(
     "(Tensor points, float[] size, float[]? corners, SymInt[]? shape) -> Tensor",
     lambda points, *_: points.new_empty(points.shape[0], 3, dtype=torch.int64),
+    integers=True,
 )
 def point_cells(
     backend: ModuleType, points: Tensor, size: list[float], corners: list[float] | None, shape: list[int] | None
@@ -143,28 +145,46 @@ def point_cells(
     return backend.point_cells(points, size, corners, shape)
 
 
-@op(
-    "(Tensor rows, Tensor order, Tensor starts, str reduce) -> Tensor",
-    lambda rows, order, starts, _: rows.new_empty(starts.shape[0] - 1, rows.shape[1]),
-)
-def merge_rows(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
-    """The "mean" or "max" of each group's rows."""
-    return backend.merge_rows(rows, order, starts, reduce)
+# In these ops, group g holds the rows `order[starts[g]:starts[g + 1]]`.
+_GROUPS = "(Tensor rows, Tensor order, Tensor starts) -> Tensor"
 
 
-@op(
-    "(Tensor rows, Tensor order, Tensor starts) -> Tensor",
-    lambda rows, order, starts: order.new_empty(starts.shape[0] - 1, rows.shape[1]),
-)
+def _blank_groups(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    return rows.new_empty(starts.shape[0] - 1, rows.shape[1])
+
+
+@op(_GROUPS, _blank_groups)
+def mean_rows(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    """The mean of each group."""
+    return backend.merge_rows(rows, order, starts, "mean")
+
+
+@op(_GROUPS, _blank_groups)
+def max_rows(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+    """The channel-wise maximum of each group."""
+    return backend.merge_rows(rows, order, starts, "max")
+
+
+@op(_GROUPS, lambda *inputs: _blank_groups(*inputs).long(), integers=True)
 def argmax_rows(_: ModuleType, rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
     """For each group and channel, the first row that holds the maximum."""
     return _reference.argmax_rows(rows, order, starts)
 
 
-def _plain_merge(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
-    if reduce == "max":
-        return rows.gather(0, argmax_rows(rows.detach(), order, starts))
-    return _reference.merge_rows(rows, order, starts, reduce)
+def _save_groups(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:])
+    ctx.rows = inputs[0].shape[0]
 
 
-differentiable(merge_rows, plain=_plain_merge)
+def _mean_backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+    order, starts = ctx.saved_tensors
+    return (take_rows(grad / (starts[1:] - starts[:-1])[:, None], point_rows(order, starts, ctx.rows)),)
+
+
+differentiable(
+    mean_rows,
+    plain=lambda rows, order, starts: _reference.merge_rows(rows, order, starts, "mean"),
+    backward=_mean_backward,
+    setup_context=_save_groups,
+)
+differentiable(max_rows, plain=lambda rows, *groups: rows.gather(0, argmax_rows(rows.detach(), *groups)))

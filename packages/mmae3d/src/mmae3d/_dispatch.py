@@ -43,7 +43,9 @@ _DEVICE_KEYS = (_C.DispatchKey.CPU, _C.DispatchKey.CUDA)
 _autograd_kernels: dict[Any, "_AutogradKernel"] = {}
 
 
-def op(schema: str, fake: Callable[..., Any], *, package: str = PACKAGE) -> Callable[[Callable[..., Any]], Any]:
+def op(
+    schema: str, fake: Callable[..., Any], *, integers: bool = False, package: str = PACKAGE
+) -> Callable[[Callable[..., Any]], Any]:
     """Turn `body(backend, *arguments)` into the op `torch.ops.<package>.<the body's name>(*arguments)`.
 
     (`torch.library.custom_op` spends a second importing Dynamo on its first call, and gives zeros in forward mode.)
@@ -51,6 +53,7 @@ def op(schema: str, fake: Callable[..., Any], *, package: str = PACKAGE) -> Call
     Args:
         schema: the arguments and results in torch's notation. The first argument is a tensor, and picks the back end.
         fake: makes empty results of the right shapes from the arguments, for `torch.compile`.
+        integers: promises that every result holds integers, and saves each call the microseconds of checking that.
         package: where the back ends are, if in a subpackage.
     """
 
@@ -61,9 +64,10 @@ def op(schema: str, fake: Callable[..., Any], *, package: str = PACKAGE) -> Call
         name = body.__name__.lstrip("_")
         _library.define(name + schema, tags=torch.Tag.pt2_compliant_tag)
         registered = getattr(getattr(torch.ops, PACKAGE), name).default
-        kernel = _autograd_kernels[registered] = _AutogradKernel(registered, run)
         _library.impl(name, untraced(run), "CompositeExplicitAutograd")
-        _library.impl(name, untraced(kernel.call), "Autograd", with_keyset=True)
+        if not integers:
+            kernel = _autograd_kernels[registered] = _AutogradKernel(registered, run)
+            _library.impl(name, untraced(kernel.call), "Autograd", with_keyset=True)
         torch.library.register_fake(f"{PACKAGE}::{name}", fake, lib=_library)
         torch.library.register_vmap(registered, functools.partial(_loop_over_batch, registered), lib=_library)
         return registered

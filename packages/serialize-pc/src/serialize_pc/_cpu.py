@@ -16,11 +16,12 @@ ROWS_PER_THREAD = 20_000  # fewer do not repay waking one
 register_with_numba()
 
 
-def encode(coords: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[Any, bool]:
+def encode(given: Any, batch: Any, depths: Any, depth: int, curves: list[int]) -> tuple[Any, bool]:
+    coords = given.numpy() if is_tensor(given) else given
     codes, parts = np.empty((len(curves), len(coords)), np.int64), _parts(len(coords))
     lanes, seen = _lanes(parts, depth), np.zeros(parts, np.int64)
     _encode(parts, codes, seen, lanes, lanes.view(np.int64), coords.reshape(-1), batch, depths, depth, np.array(curves))
-    return _like(coords, codes), not (seen >> depth).any()
+    return _like(given, codes), not (seen >> depth).any()
 
 
 def decode(codes: Any, depth: int, curve: int) -> Any:

@@ -56,7 +56,7 @@ def encode(coords: Any, *, order: str = "hilbert", depth: int, batch: Any = None
         [22]
     """
     coords, batch, clouds = _checked_cells(coords, batch)
-    return _encode(coords, batch, clouds, batch[:0], depth, [order])[0]
+    return _encode(coords, batch, clouds, _no_rows(coords), depth, [order])[0]
 
 
 @untraced
@@ -105,7 +105,7 @@ def serialize(
     coords, batch, clouds = _checked_cells(coords, batch)
     if headroom < 0:
         raise ValueError(f"headroom must be 0 or more, but got {headroom}")
-    depths = batch[:0]
+    depths = _no_rows(coords)
     if depth is None:
         depth = max(int(coords.max()) + headroom, 0).bit_length() if len(coords) else 0
         depths = _cloud_depths(coords, batch, clouds, depth, headroom) if clouds > 1 else depths
@@ -143,7 +143,7 @@ def _checked_cells(coords: Any, batch: Any) -> tuple[Any, Any, int]:
     if coords.ndim != 2 or coords.shape[1] != 3:
         raise ValueError(f"coords must be (N, 3), but its shape is {tuple(coords.shape)}")
     if batch is None:
-        return coords, _integers(coords[:0, 0], "batch"), 1
+        return coords, _no_rows(coords), 1
     batch = _integers(batch, "batch")
     places = [str(item.device) if is_tensor(item) else "NumPy" for item in (coords, batch)]
     if places[0] != places[1] or batch.shape != coords.shape[:1]:
@@ -152,6 +152,10 @@ def _checked_cells(coords: Any, batch: Any) -> tuple[Any, Any, int]:
     if first < 0 or last >= MAX_CLOUDS:
         raise ValueError(f"batch indices must be from 0 to {MAX_CLOUDS - 1}, but run from {first} to {last}")
     return coords, batch, last + 1
+
+
+def _no_rows(like: Any) -> Any:
+    return like.new_empty(0, dtype=sys.modules["torch"].int64) if is_tensor(like) else np.empty(0, np.int64)
 
 
 def _checked_depth(depth: int, clouds: int) -> int:

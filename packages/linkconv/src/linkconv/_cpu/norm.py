@@ -30,28 +30,34 @@ def normalise(
     rows: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, mean: Tensor, variance: Tensor, eps: float,
     relu: bool,
 ) -> Tensor:  # fmt: skip
-    out, factors = empty(*rows.shape, dtype=rows.dtype), torch.stack([mean, (variance + eps).rsqrt_() * weight, bias])
-    _normalise(thread_count(), out, rows, _ABSENT if residual is None else residual, factors, relu)
+    out, parts = empty(*rows.shape, dtype=rows.dtype), thread_count()
+    factors = np.empty((parts, 4, rows.shape[1]), np.float32)
+    extra = _ABSENT if residual is None else residual
+    _normalise(parts, out, rows, extra, factors, weight, bias, mean, variance, eps, relu)
     return out
 
 
 def normalise_backward(
-    grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, statistics: Tensor, training: bool, residual: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    (mean, inverse_deviation), parts, grad = statistics, thread_count(), grad.contiguous()
+    grad: Tensor, rows: Tensor, out: Tensor | None, weight: Tensor, statistics: Tensor, eps: float, training: bool,
+    residual: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    (count, channels), parts, grad = rows.shape, thread_count(), grad.contiguous()
     activated = _ABSENT if out is None else out
-    sums = rows.new_zeros(parts, 8, 2, rows.shape[1])
+    sums = np.zeros((parts, 8, 2, channels), np.float32)
     _sum_gradients(parts, sums, grad, activated, rows, statistics)
-    grad_bias, grad_weight = sums.sum((0, 1))
-    grad_weight = grad_weight * inverse_deviation
 
-    through_statistics = 1 / len(rows) if training else 0.0
-    slope, offset = grad_weight * inverse_deviation * through_statistics, grad_bias * through_statistics
-    grad_rows = empty(*rows.shape, dtype=rows.dtype)
-    grad_residual = empty(len(rows) * residual, rows.shape[1], dtype=rows.dtype)
-    factors = torch.stack([mean, inverse_deviation * weight, slope, offset])
+    mean, variance = statistics.numpy()
+    through_statistics = 1 / count if training else 0.0
+    with np.errstate(all="ignore"):  # on so few numbers, NumPy is several times as quick as torch
+        inverse_deviation = 1 / np.sqrt(variance + eps)
+        grad_bias, grad_scale = sums.sum((0, 1))
+        grad_weight = grad_scale * inverse_deviation
+        slope, offset = grad_weight * inverse_deviation * through_statistics, grad_bias * through_statistics
+        factors = np.array([mean, inverse_deviation * weight.numpy(force=True), slope, offset])
+    grad_rows = empty(count, channels, dtype=rows.dtype)
+    grad_residual = empty(count * residual, channels, dtype=rows.dtype)
     _spread_gradients(parts, grad_rows, grad_residual, grad, activated, rows, factors)
-    return grad_rows, grad_weight, grad_bias, grad_residual
+    return grad_rows, torch.from_numpy(grad_weight), torch.from_numpy(grad_bias), grad_residual
 
 
 # In the kernels, an array with no rows is an absent one. Each thread's `sums` are its totals, its running sums, and
@@ -72,7 +78,15 @@ def _sum_powers(part: int, parts: int, sums: Any, rows: Any, centre: Any) -> Non
 
 
 @threaded
-def _normalise(part: int, parts: int, out: Any, rows: Any, residual: Any, factors: Any, relu: bool) -> None:
+def _normalise(
+    part: int, parts: int, out: Any, rows: Any, residual: Any, all_factors: Any,
+    weight: Any, bias: Any, mean: Any, variance: Any, eps: float, relu: bool,
+) -> None:  # fmt: skip
+    factors = all_factors[part]
+    for channel in range(rows.shape[1]):
+        factors[0, channel] = mean[channel]
+        factors[1, channel] = weight[channel] / np.sqrt(variance[channel] + eps)
+        factors[2, channel] = bias[channel]
     start, end = share(len(rows), part, parts)
     for row in range(start, end):
         for column in range(0, rows.shape[1], lanes(rows)):

@@ -71,7 +71,7 @@ def group_maxima(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tenso
     return backend.group_maxima(rows, order, starts)
 
 
-@op(_GROUPS, lambda rows, order, starts: order.new_empty(starts.shape[0], rows.shape[1]))
+@op(_GROUPS, lambda rows, order, starts: order.new_empty(starts.shape[0], rows.shape[1]), integers=True)
 def group_argmax(backend: ModuleType, rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
     """The row that holds each of `group_maxima`. Of equal ones, the first in `order`."""
     _check_groups(rows, order, starts)
@@ -82,10 +82,10 @@ differentiable(group_maxima, plain=lambda rows, *groups: rows.gather(0, group_ar
 
 
 def _check_patches(qkv: Tensor, order: Tensor, spans: Tensor) -> None:
-    _check_order(order, len(qkv))
+    _check_order(order, qkv.shape[0])
     edges = spans.tolist()
     ends = [end for _, end in edges]
-    if [start for start, _ in edges] != [0, *ends[:-1]] or ends != sorted(ends) or ends[-1] != len(qkv):
+    if [start for start, _ in edges] != [0, *ends[:-1]] or ends != sorted(ends) or ends[-1] != qkv.shape[0]:
         raise ValueError(f"the level's patches do not cover its {len(qkv)} points; build it again with Level.of")
 
 

@@ -193,7 +193,7 @@ class Level:
             >>> level = Level.of(torch.tensor([[0, 0, 0], [0, 0, 1], [5, 0, 0]]))
             >>> level.check_rows(torch.ones(3, 8))
         """
-        if len(features) != len(self.cells) or features.device != self.cells.device:
+        if features.shape[0] != self.cells.shape[0] or features.device != self.cells.device:
             found = f"{tuple(features.shape)} on {features.device}"
             raise ValueError(
                 f"the level has {len(self.cells)} points on {self.cells.device}, but the features are {found}"

@@ -28,7 +28,8 @@ LARGEST_SUM = 2.0**60
 
 
 def attend(qkv: Tensor, order: Tensor, spans: Tensor, size: int, scale: float) -> tuple[Tensor, Tensor]:
-    out, log_sums = qkv.new_empty(len(qkv), *qkv.shape[2:]), qkv.new_empty(qkv.shape[2], len(qkv))
+    count, _, heads, width = qkv.shape
+    out, log_sums = qkv.new_empty(count, heads, width), qkv.new_empty(heads, count)
     _launch(_attend, size, scale, qkv, order, spans, out, log_sums)
     return out, log_sums
 
