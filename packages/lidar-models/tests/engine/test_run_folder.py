@@ -10,6 +10,8 @@ from filelock import FileLock
 from safetensors.torch import load_file, save_file
 
 from lidar_models import create_model, load_model, train
+from lidar_models.datasets.own.scans import OwnScans
+from lidar_models.datasets.own.settings import OwnData
 from lidar_models_fixtures import QUICK, QUICK_RECIPE, TINY, random_scan, write_scan, write_scans
 
 SETTINGS = QUICK | {"steps": 4, "log_every": 1}
@@ -153,3 +155,15 @@ def test_a_network_that_gives_nan_labels_nothing():
     list(model.parameters())[-1].data.fill_(torch.nan)
     with pytest.raises(ValueError, match="the network gave NaN"):
         model.predict(np.ones((5, 4)))
+
+
+def test_an_opened_folder_resumes_only_if_it_splits_alike(half):
+    with pytest.raises(ValueError, match="does not give the files"):
+        train(
+            QUICK_RECIPE,
+            OwnScans(half / "data", OwnData(val=["s00"])),
+            out=half / "run",
+            settings=SETTINGS,
+            resume=True,
+        )
+    train(QUICK_RECIPE, OwnScans(half / "data"), out=half / "run", settings=SETTINGS, resume=True)

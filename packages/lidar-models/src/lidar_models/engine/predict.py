@@ -41,7 +41,7 @@ def predict_files(
     task, chosen = TASKS[model.config.task], Options(**options)
     jobs = _plan(model, inputs, out, chosen)
     call = fingerprint(model.config.model_dump_json(), weights_checksum(model.state_dict()), repr(chosen))
-    stamps = {source: fingerprint(call, source.stat().st_size, source.stat().st_mtime_ns) for source in jobs}
+    stamps = {source: fingerprint(call, *_size_and_time(source)) for source in jobs}
     done, pending = _progress(jobs, stamps, overwrite, quiet=ranks.rank > 0)
     ranks.joined([])  # no rank writes until all have looked
     written, failures = [], []
@@ -103,6 +103,11 @@ def _plan(model: Model, inputs: Sequence[Path], out: Path, options: Options) -> 
     if replaced := [source for source in jobs if source.resolve() in owners]:
         raise ValueError(f"a result would replace the input {replaced[0]}; choose another --out")
     return jobs
+
+
+def _size_and_time(source: Path) -> tuple[int, ...]:
+    """Nothing for a broken link, which fails alone when it is read."""
+    return (source.stat().st_size, source.stat().st_mtime_ns) if source.exists() else ()
 
 
 def _progress(

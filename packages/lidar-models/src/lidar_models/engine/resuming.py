@@ -64,8 +64,12 @@ def check_recipe(run: Path, asked: Recipe, source: Any, settings: Mapping[str, A
 
 
 def check_files(run: Path, data: OwnFolder, record: SplitRecord) -> None:
-    if data.located is None:
-        raise ValueError(f"{data.root} holds none of the files in {run / FILES}; resume with the data it started on")
+    if data.located is None:  # other files, or a folder that the caller has opened and split
+        recorded = record.model_dump(exclude_unset=True)
+        if data.record(record.train_split).model_dump(include=set(recorded)) != recorded:
+            raise ValueError(
+                f"{data.root} does not give the files in {run / FILES}; resume with the data it started on"
+            )
     if changed := data.changed_since(record):
         raise ValueError(
             f"the points or labels of {counted(changed, data.root)} have changed since {run} started; "
