@@ -49,10 +49,20 @@ _IN_LAYERS = {
 
 
 def convert_authors_weights(state: Mapping[str, Any], *, bgr: bool = True) -> dict[str, Tensor]:
-    """A state for `PiMAE.load_state_dict`, from the authors' checkpoint or its `base_model`.
+    """Convert a checkpoint of the authors' PiMAE to this package's names and shapes.
 
-    Their loader gives blue, green, red, standardised with the statistics of red, green, blue. With `bgr`, the first
-    and last image layers are changed so that the model does on RGB exactly what theirs does on that.
+    Args:
+        state: their checkpoint's dictionary, or its `base_model`.
+        bgr: their loader gives BGR images, standardised with RGB statistics. If True, the first and last image
+            layers are changed so that our model does on RGB exactly what theirs does on those.
+
+    Returns:
+        A state dict for `PiMAE.load_state_dict`.
+
+    Example:
+        >>> weights = convert_authors_weights({"base_model": {"module.cls_token": torch.zeros(1, 1, 256)}})
+        >>> weights["class_token"].shape
+        torch.Size([256])
     """
     weights = {}
     for key, value in state.get("base_model", state).items():
