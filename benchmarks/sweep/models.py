@@ -19,8 +19,7 @@ from lidar_models.models.losses import cross_entropy, lovasz_softmax
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator.formats.kitti import CAMERA
 from lidar_models.structures.boxes import Boxes
-from lidar_models.structures.images import Image
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.structures.images import RGBD, Image
 from lidar_models.tasks.detect_mono.targets import encode_targets
 from lidar_models.transforms.images import framed
 from serialize_pc.nn import SerializedAttention

@@ -58,10 +58,26 @@ def with_scores(objects):
 def test_points_are_cropped_to_the_picture_in_order(frame):
     dataset, found = KITTI.locate(frame)
     assert (8 * dataset.cloud(found).intensity).tolist() == [0, 6]
-    (frame.parents[1] / "image_2/000000.png").unlink()  # the usual picture is wider
-    assert (8 * dataset.cloud(found).intensity).tolist() == [0, 3, 6]
+    (frame.parents[1] / "image_2/000000.png").unlink()  # the principal point then gives the size
+    assert (8 * dataset.cloud(found).intensity).tolist() == [0, 6]
+    real = CALIBRATION.replace("100 0 100 0 0 100 50", "718.9 0 607.2 0 0 718.9 185.2")
+    (frame.parents[1] / "calib/000000.txt").write_text(real)
+    assert dataset.camera(found).image_size == (1242, 375)
     (frame.parents[1] / "calib/000000.txt").unlink()
     assert KITTI.locate(frame) is None
+
+
+def test_a_subclass_keeps_long_types_apart_and_is_not_ranked_by_cars(frame):
+    names = "human.pedestrian.construction_worker", "human.pedestrian.construction_visitor"
+
+    class People(KITTI):
+        classes, type_labels = names, {name: label for label, name in enumerate(names)}
+
+    (frame.parents[1] / "label_2/000000.txt").write_text("\n".join(LABEL.replace("Car", name) for name in names))
+    dataset = People(str(frame.parents[2]))
+    assert dataset.objects(frame).box_labels.tolist() == [0, 1]
+    assert (dataset.headline, dataset.score("trainval", [with_scores(dataset.objects(frame))])) == (None, {})
+    assert KITTI(frame.parents[2]).headline == "Car/3d/moderate"
 
 
 def test_labels_become_lidar_boxes(frame):

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from lidar_models.datasets.rgbd import RGBDFrames
+from lidar_models.datasets.rgbd.frame import read_pair
 from lidar_models.datasets.sunrgbd import read_points
 from lidar_models.simulator import simulate
 
@@ -39,7 +40,7 @@ def wrong(places):
 
 
 def color_errors(data, frame):
-    pair, colors = data.pair(frame), read_points(frame.depth).colors
+    pair, colors = read_pair(frame), read_points(frame.depth).colors
     return [np.abs(sample(pair.image, places) - colors).mean() for places in (pixels(pair), *wrong(pixels(pair)))]
 
 

@@ -5,7 +5,7 @@ import pytest
 from shapely import affinity, box
 
 from lidar_models.datasets.sunrgbd import EXTRACTION, PREPARED, SUNRGBD
-from lidar_models.files.clouds import find_clouds, read_cloud
+from lidar_models.files.clouds import list_folder, read_cloud
 from lidar_models.metrics.indoor import average_precisions
 from lidar_models.simulator import simulate
 from lidar_models.simulator.street import rotation
@@ -96,7 +96,7 @@ def test_files_are_found_and_faults_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="as SUN RGB-D does"):
         SUNRGBD(tmp_path)
     simulate(tmp_path, format="sunrgbd", train_scenes=0, val_scenes=1, frames=1)
-    (path,) = find_clouds(tmp_path)
+    (path,) = list_folder(tmp_path).clouds
     data, frame = SUNRGBD.locate(path)
     assert data.frames("val") == [frame] == [tmp_path / PREPARED["val"] / "000001_pc.npz"]
     assert SUNRGBD.locate(tmp_path / "000001_pc.npz") is None

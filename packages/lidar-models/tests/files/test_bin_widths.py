@@ -83,3 +83,12 @@ def test_columns_of_several_types(tmp_path):
     assert (cloud.xyz.tolist(), cloud.intensity.tolist(), cloud.fields["label"].tolist()) == ([[1.5, 2, 3]], [7], [9])
     with pytest.raises(ValueError, match="27 bytes is not a whole number of the 12-byte rows"):
         read_cloud(tmp_path / "a.bin", columns="x,y,z")
+
+
+@pytest.mark.parametrize("name", ["a.pcd.bin", "renamed.bin"])
+def test_a_unit_leaves_rings_and_the_intensity_scale_alone(tmp_path, name):
+    rings, azimuths = np.arange(640) % 32, np.arange(640) // 32 * 0.31
+    rows = [9 * np.cos(azimuths), 9 * np.sin(azimuths), rings / 9 - 3, rings * 7, rings]
+    np.column_stack(rows).astype("<f4").tofile(tmp_path / name)
+    cloud = read_cloud(tmp_path / name, unit="m")
+    assert (cloud.intensity_scale, cloud.rings.tolist()) == (255, rings.tolist())

@@ -16,7 +16,7 @@ from pypcd4 import Encoding, PointCloud
 
 from lidar_models import load_model, read_cloud
 from lidar_models.files.boxes import read_boxes
-from lidar_models.files.clouds import find_clouds, write_labelled
+from lidar_models.files.clouds import list_folder, write_labelled
 from lidar_models_fixtures import first_scan, write_las
 
 ROWS = np.array([[500_000.125, 4_000_000.5, -1.25, 7], [500_001.75, 4_000_002.25, 0.5, 255], [1.5, -2.5, 3e-7, 0]])
@@ -386,7 +386,7 @@ def test_folders_give_their_clouds_in_natural_order(tmp_path):
     (tmp_path / "labels").mkdir()
     for name in "s10.pcd", "s9.PCD", "poses.txt", "labels/s9.npy", ".s1.pcd":
         (tmp_path / name).touch()
-    assert [path.name for path in find_clouds(tmp_path)] == ["s9.PCD", "s10.pcd"]
+    assert [path.name for path in list_folder(tmp_path).clouds] == ["s9.PCD", "s10.pcd"]
 
 
 def test_predict_and_show_take_every_format(command, run, streets, tmp_path):

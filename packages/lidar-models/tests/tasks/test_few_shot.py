@@ -64,7 +64,7 @@ def test_episodes_of_perfect_and_of_random_features():
     scores = episode_scores(random.normal(size=(4000, 8)), labels, **EPISODES)
     assert scores["5-way 5-shot/accuracy"] == pytest.approx(20, abs=1)  # so no example is its own query
     assert scores["5-way 5-shot/ci95"] == pytest.approx(196 * (0.2 * 0.8 / 75 / 300) ** 0.5, rel=0.2)
-    with pytest.raises(ValueError, match="5 classes with over 5 pictures"):
+    with pytest.raises(ValueError, match="5 classes with over 5 images"):
         episode_scores(np.eye(25), np.arange(25) // 5, **EPISODES)
 
 

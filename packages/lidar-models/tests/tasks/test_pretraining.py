@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from lidar_models import create_model, import_checkpoint, load_model, load_recipe, train
 from lidar_models.metrics.reconstruction import Errors, frame_errors, reconstruction_scores
 from lidar_models.simulator import simulate
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.structures.images import RGBD
 from lidar_models.transfer import transfer_weights
 from lidar_models.transforms.pairs import augmented, fitted
 from mmae3d import PiMAEOutput, chamfer_distance, points_to_pixels

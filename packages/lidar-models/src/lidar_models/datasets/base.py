@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from lidar_models.files.results import Results
 from lidar_models.structures.boxes import Boxes, Scene
 from lidar_models.structures.cloud import Cloud
 
@@ -41,7 +43,7 @@ class Layout(ABC, Generic[Frame]):
     classes: ClassVar[tuple[str, ...]]
 
     @abstractmethod
-    def __init__(self, root: Path) -> None: ...
+    def __init__(self, root: str | PathLike) -> None: ...
 
     @abstractmethod
     def frames(self, split: str) -> Sequence[Frame]:
@@ -49,6 +51,25 @@ class Layout(ABC, Generic[Frame]):
 
     @abstractmethod
     def cloud(self, frame: Frame) -> Cloud: ...
+
+    def label_file(self, frame: Frame) -> Path | None:
+        return None
+
+    def is_labelled(self, frame: Frame) -> bool:
+        file = self.label_file(frame)
+        return file is None or file.exists()
+
+    def _labelled_frames(self, split: str) -> Sequence[Frame]:
+        """Refuse a split whose label files are missing, or are our own results, before any work is spent on it."""
+        frames = self.frames(split)
+        files = list(filter(None, map(self.label_file, frames)))
+        if missing := [path for path in files if not path.exists()]:
+            raise FileNotFoundError(
+                f"{len(missing)} of the {len(files)} {split} scans lack labels, such as {missing[0]}"
+            )
+        if result := next(filter(Results().unchanged, files), None):
+            raise ValueError(f"{result} is a result of predict, and no label; move the results out of the data set")
+        return frames
 
     def past_cloud(self, frame: Frame) -> Cloud:
         """A frame's cloud as it joins a later one."""
@@ -83,7 +104,7 @@ class Benchmark(Layout[Frame]):
         return Scan(cloud, self.labels(frame, len(cloud)))
 
     def scans(self, split: str) -> Sequence[Scan]:
-        return OnDemand(self.frames(split), self.scan)
+        return OnDemand(self._labelled_frames(split), self.scan)
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Frame, np.ndarray]]) -> None:
         """Pack each frame's labels as the benchmark's server wants them."""
@@ -97,20 +118,17 @@ class Benchmark(Layout[Frame]):
 class DetectionBenchmark(Layout[Frame]):
     """A layout with boxes. `cloud` leaves out the points of any region where objects are not labelled."""
 
-    headline: ClassVar[str | None] = None  # the key of `score` that ranks models
+    headline: str | None = None  # the key of `score` that ranks models
 
     @abstractmethod
     def objects(self, frame: Frame) -> Boxes:
         """The labels to train on, in the frame of `cloud(frame)`."""
 
-    @abstractmethod
-    def is_labelled(self, frame: Frame) -> bool: ...
-
     def scene(self, frame: Frame) -> Scene:
         return Scene(self.cloud(frame), self.objects(frame))
 
     def scenes(self, split: str) -> Sequence[Scene]:
-        return OnDemand(self.frames(split), self.scene)
+        return OnDemand(self._labelled_frames(split), self.scene)
 
     def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
         """The official metric, if there is one, of the detections in each of `frames(split)`."""

@@ -1,29 +1,21 @@
 """Small steps that several data sets' readers share."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from lidar_models.files.results import Results
-
 
 class NotThisLayoutError(FileNotFoundError):
-    pass
+    """The folder exists, but is not laid out as this data set is."""
 
 
-def not_this_layout(root: Path, lacks: str) -> FileNotFoundError:
-    return (
-        NotThisLayoutError(f"{root} has no {lacks}") if root.exists() else FileNotFoundError(f"{root} does not exist")
-    )
-
-
-def require_labels(files: Sequence[Path], split: str) -> None:
-    """Refuse a split whose label files are missing, or are our own results, before any work is spent on it."""
-    if missing := [path for path in files if not path.exists()]:
-        raise FileNotFoundError(f"{len(missing)} of the {len(files)} {split} scans lack labels, such as {missing[0]}")
-    if result := next(filter(Results().unchanged, files), None):
-        raise ValueError(f"{result} is a result of predict, and no label; move the results out of the data set")
+def not_this_layout(root: str | PathLike, lacks: str) -> FileNotFoundError:
+    """The error for a folder that lacks something of a layout, or does not exist."""
+    if not Path(root).exists():
+        return FileNotFoundError(f"{root} does not exist")
+    return NotThisLayoutError(f"{root} has no {lacks}")
 
 
 def check_length(path: Path, labels: np.ndarray, points: int | None) -> np.ndarray:

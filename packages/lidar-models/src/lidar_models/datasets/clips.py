@@ -48,9 +48,8 @@ def file_clip(path: Path, layout: str, past_frames: int, **reading: Any) -> Clip
         raise FileNotFoundError(f"{path} does not exist")
     own = DATASETS.get(layout.lower())
     if past_frames:
-        layouts = [
-            kind for kind in (own, *DATASETS.values()) if getattr(kind, "earlier", Layout.earlier) != Layout.earlier
-        ]
+        kinds = own, *DATASETS.values()
+        layouts = [kind for kind in kinds if getattr(kind, "earlier", Layout.earlier) != Layout.earlier]
     else:
         layouts = [own] if own and issubclass(own, DetectionBenchmark) and not any(reading.values()) else []
     for candidate in layouts:

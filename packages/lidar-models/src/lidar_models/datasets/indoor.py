@@ -7,11 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from lidar_models.datasets.base import Benchmark, DetectionBenchmark, Scan
-from lidar_models.datasets.checks import check_detections, require_labels
+from lidar_models.datasets.base import Benchmark, DetectionBenchmark
+from lidar_models.datasets.checks import check_detections
 from lidar_models.files.clouds.pointcept import is_scene_folder, read_scene_folder, read_scene_labels
 from lidar_models.files.folders import subfolders
-from lidar_models.structures.boxes import Boxes, Scene
+from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
 
 
@@ -38,12 +38,8 @@ class IndoorBenchmark(Benchmark[Path]):
             return read_scene_labels(frame / self.prepared_labels, len(self.classes), points)
         return self.raw_labels(frame, points)
 
-    def scans(self, split: str) -> Sequence[Scan]:
-        scenes = self.frames(split)
-        require_labels(
-            [s / self.prepared_labels if is_scene_folder(s) else self.raw_label_file(s) for s in scenes], split
-        )
-        return super().scans(split)
+    def label_file(self, frame: Path) -> Path:
+        return frame / self.prepared_labels if is_scene_folder(frame) else self.raw_label_file(frame)
 
 
 def scene_folders(folder: Path) -> list[Path]:
@@ -59,17 +55,7 @@ def scene_folders(folder: Path) -> list[Path]:
 class IndoorDetection(DetectionBenchmark[Path]):
     """What SUN RGB-D and ScanNet share: a label file for each frame, and AP25 and AP50."""
 
-    headline: ClassVar[str | None] = "ap25"
-
-    @abstractmethod
-    def label_file(self, frame: Path) -> Path: ...
-
-    def is_labelled(self, frame: Path) -> bool:
-        return self.label_file(frame).exists()
-
-    def scenes(self, split: str) -> Sequence[Scene]:
-        require_labels([self.label_file(frame) for frame in self.frames(split)], split)
-        return super().scenes(split)
+    headline = "ap25"
 
     def score(self, split: str, detections: Sequence[Boxes]) -> dict[str, float]:
         from lidar_models.metrics.indoor import average_precisions  # which imports torch

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,8 @@ class S3DIS(IndoorBenchmark):
     label_ids = tuple(range(1, len(CLASSES) + 1))
     prepared_labels = "segment.npy"
 
-    def __init__(self, root: Path) -> None:
-        for self.root in (root.absolute() / name for name in (".", *_RELEASE_FOLDERS)):
+    def __init__(self, root: str | PathLike) -> None:
+        for self.root in (Path(root, name).absolute() for name in (".", *_RELEASE_FOLDERS)):
             if any((self.root / f"Area_{area}").is_dir() for area in AREAS):
                 return
         raise not_this_layout(root, "folder from `Area_1` to `Area_6`, as S3DIS's layout does")

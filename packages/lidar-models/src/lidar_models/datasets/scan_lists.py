@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from lidar_models.files.errors import naming
+from lidar_models.files.utf8 import read_utf8
 
 TAIL = 3  # the parts at the end of a listed path that must match; in SemanticKITTI: sequence, folder and file
 
@@ -17,8 +17,7 @@ def read_scan_list(path: Path, frames: Sequence[Any]) -> list[int]:
         for name in _names(frame):
             index[name].add(number)
 
-    with naming(path):
-        entries = [entry for line in path.read_text(encoding="utf-8-sig").splitlines() if (entry := line.strip())]
+    entries = [entry for line in read_utf8(path).splitlines() if (entry := line.strip())]
     if not entries:
         raise ValueError(f"{path}: lists no scans")
     matches = {}

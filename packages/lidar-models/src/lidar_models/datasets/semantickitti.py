@@ -2,17 +2,19 @@
 
 import math
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.checks import not_this_layout, require_labels
+from lidar_models.datasets.base import Benchmark
+from lidar_models.datasets.checks import check_length, not_this_layout
 from lidar_models.files.calibration import read_calibration, read_poses
 from lidar_models.files.clouds import read_cloud
-from lidar_models.files.labels import encode_labels, read_labels
+from lidar_models.files.errors import naming
+from lidar_models.files.labels import decode_ids, encode_labels, read_packed_labels
 from lidar_models.files.saving import atomic
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up
@@ -51,8 +53,8 @@ class SemanticKITTI(Benchmark[Path]):
     classes = CLASSES
     label_ids = tuple(ids[0] for ids in RAW_IDS.values())
 
-    def __init__(self, root: Path) -> None:
-        self.sequences = _sequences_folder(root)
+    def __init__(self, root: str | PathLike) -> None:
+        self.sequences = _sequences_folder(Path(root))
         self._poses: dict[Path, np.ndarray] = {}
 
     def frames(self, split: str) -> list[Path]:
@@ -68,10 +70,6 @@ class SemanticKITTI(Benchmark[Path]):
 
     def label_file(self, frame: Path) -> Path:
         return label_file(frame)
-
-    def scans(self, split: str) -> Sequence[Scan]:
-        require_labels([self.label_file(path) for path in self.frames(split)], split)
-        return super().scans(split)
 
     def pose(self, frame: Path) -> np.ndarray:
         sequence = frame.parent.parent
@@ -124,7 +122,9 @@ def label_file(scan: Path) -> Path:
 
 
 def read_label_file(path: Path, points: int | None = None) -> np.ndarray:
-    return read_labels(path, list(RAW_IDS.values()), IGNORED_IDS, points)
+    with naming(path):
+        ids = read_packed_labels(path)
+    return decode_ids(path, check_length(path, ids, points), list(RAW_IDS.values()), IGNORED_IDS)
 
 
 def _lidar_poses(sequence: Path) -> np.ndarray:

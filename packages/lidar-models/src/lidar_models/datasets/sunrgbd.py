@@ -1,5 +1,6 @@
 """SUN RGB-D's 3D detection benchmark (Song et al., CVPR 2015), as VoteNet extracts and prepares it."""
 
+from os import PathLike
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -11,6 +12,7 @@ from lidar_models.datasets.splits import SPLIT_PARTS
 from lidar_models.files.clouds import read_cloud
 from lidar_models.files.clouds.arrays import colored_cloud
 from lidar_models.files.errors import naming
+from lidar_models.files.folders import absolute
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
 from lidar_models.support.settings import look_up
@@ -26,8 +28,8 @@ class SUNRGBD(IndoorDetection):
 
     classes: ClassVar[tuple[str, ...]] = CLASSES
 
-    def __init__(self, root: Path) -> None:
-        folder = root.resolve() if root.name in ("", "..") else root.absolute()
+    def __init__(self, root: str | PathLike) -> None:
+        folder = absolute(root)
         self.root = folder.parent if folder.name in (EXTRACTION, *PREPARED.values()) and folder.is_dir() else folder
         self.prepared = any((self.root / name).is_dir() for name in PREPARED.values())
         if not self.prepared and not (self.root / EXTRACTION / "depth").is_dir():

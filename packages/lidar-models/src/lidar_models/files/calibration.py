@@ -30,14 +30,21 @@ def read_camera(calibration: Path, image: Path | None = None) -> Camera:
     """Read the left colour camera. Only the size of the image is read, and the image may be absent."""
     require_calibration(calibration)
     matrices = read_calibration(calibration, "P2", "R0_rect", "Tr_velo_to_cam")
-    size = USUAL_IMAGE_SIZE
     if image is not None and image.exists():
         with Image.open(image) as opened:
             size = opened.size
+    else:
+        size = _likely_image_size(*matrices["P2"][:2, 2].tolist())
     to_rectified = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
     if not 0.9 < abs(np.linalg.det(to_rectified)) < 1.1:
         raise ValueError(f"{calibration}: R0_rect and Tr_velo_to_cam must be rotations, and are not")
     return Camera(to_rectified, matrices["P2"], size)
+
+
+def _likely_image_size(x: float, y: float) -> tuple[int, int]:
+    """KITTI's own size, unless the principal point (x, y) shows another camera. It is then the image's centre."""
+    is_kitti = np.allclose((2 * x, 2 * y), USUAL_IMAGE_SIZE, rtol=0.15)
+    return USUAL_IMAGE_SIZE if is_kitti or min(x, y) < 1 else (round(2 * x), round(2 * y))
 
 
 def require_calibration(path: Path) -> None:

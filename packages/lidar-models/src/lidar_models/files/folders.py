@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from os import PathLike
 from pathlib import Path
 
 
@@ -25,3 +26,9 @@ def find_files(path: Path, *, skipping: Collection[str] = ()) -> list[Path]:
 def subfolders(folder: Path) -> list[Path]:
     """The visible ones by name; none if `folder` is absent."""
     return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
+def absolute(path: str | PathLike) -> Path:
+    """An absolute path without `..`. Other links keep their names, by which layouts are recognised."""
+    path = Path(path)
+    return path.resolve() if ".." in path.parts else path.absolute()

@@ -1,23 +1,23 @@
 """KITTI's label and result files: a line for each object, in the rectified camera's frame."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lidar_models.files.utf8 import read_utf8
+from lidar_models.structures.table import Table
 
 
 @dataclass(frozen=True)
-class KittiObjects:
+class KittiObjects(Table):
     """The lines of one or more files. `objects[rows]` selects some of them.
 
     Attributes:
         frames: (M,) which of the files each line is from, ascending.
         types: (M,) strings in lower case, such as "car" or "dontcare".
-        truncations, occlusions, alphas: (M,) the share outside the picture, 0 to 3, and the angle it is seen at.
+        truncations, occlusions, alphas: (M,) the share outside the image, 0 to 3, and the angle it is seen at.
         image_boxes: (M, 4) left, top, right and bottom, in pixels.
         boxes: (M, 7) height, width, length, then x (right), y (down) and z of the bottom's centre, and rotation_y.
         scores: (M,) 0 for labels.
@@ -31,12 +31,6 @@ class KittiObjects:
     image_boxes: np.ndarray
     boxes: np.ndarray
     scores: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.frames)
-
-    def __getitem__(self, rows: Any) -> "KittiObjects":
-        return KittiObjects(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 def read_objects(paths: Iterable[Path | None], *, scored: bool = False) -> KittiObjects:
@@ -61,11 +55,11 @@ def parse_objects(texts: Iterable[tuple[object, str]], *, scored: bool = False) 
 
 
 def _columns(lines: list[str], scored: bool) -> tuple[np.ndarray, np.ndarray]:
-    layout = np.dtype([("type", "U24"), ("numbers", np.float64, (14 + scored,))])
+    layout = np.dtype([("type", object), ("numbers", np.float64, (14 + scored,))])
     rows = np.loadtxt(lines, layout, comments=None, ndmin=1) if lines else np.empty(0, layout)
     if not np.isfinite(rows["numbers"]).all():
         raise ValueError("a number is NaN or infinite")
-    return rows["type"], rows["numbers"]
+    return rows["type"].astype(str), rows["numbers"]
 
 
 def _check_lines(source: object, lines: list[str], scored: bool) -> None:

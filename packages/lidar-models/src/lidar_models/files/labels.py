@@ -16,16 +16,7 @@ _UNKNOWN = -2
 _NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 
-def read_labels(path: Path, ids: Sequence[Sequence[int]], ignored: Sequence[int], points: int | None) -> np.ndarray:
-    """The `decode_ids` of a `.label` file."""
-    size = path.stat().st_size
-    if size % 4 or (points is not None and size != 4 * points):
-        expected = "the file may be cut off" if points is None else f"its scan has {points} points"
-        raise ValueError(f"{path}: holds {size / 4:.10g} labels; {expected}")
-    return decode_ids(path, np.fromfile(path, "<u4") & 0xFFFF, ids, ignored)
-
-
-def decode_ids(path: Path, stored: np.ndarray, ids: Sequence[Sequence[int]], known: Sequence[int]) -> np.ndarray:
+def decode_ids(path: Path, stored: np.ndarray, ids: Sequence[Sequence[int] | int], known: Sequence[int]) -> np.ndarray:
     """Labels (N,), where class c is stored as any of `ids[c]`, and -1 as any other number in `known`."""
     table = np.full(2**16 + 2, _UNKNOWN)  # for the ids from -1, whose two ends stand for all beyond
     table[slice(known.start + 1, known.stop + 1) if isinstance(known, range) else np.add(known, 1)] = -1
@@ -41,7 +32,7 @@ def read_stored_labels(path: Path) -> np.ndarray:
     """The values (N,) of a `.label` file, a `.npy` file, or text with a number or a word on each line."""
     with naming(path, EOFError, OverflowError):
         if path.suffix.lower() == ".label":
-            return _read_packed(path)
+            return read_packed_labels(path)
         if path.suffix.lower() != ".npy":
             return _read_lines(path)
         values = read_array(path)
@@ -50,7 +41,7 @@ def read_stored_labels(path: Path) -> np.ndarray:
         return np.char.decode(values.ravel(), "utf-8") if values.dtype.kind == "S" else values.ravel()
 
 
-def _read_packed(path: Path) -> np.ndarray:
+def read_packed_labels(path: Path) -> np.ndarray:
     if path.stat().st_size % 4:
         raise ValueError("it is not a whole number of 32-bit labels; the file may be cut off")
     stored = np.fromfile(path, "<u4")

@@ -30,8 +30,8 @@ def detection_scores(
         raise ValueError(f"an IoU must be above 0 and at most 1, but got {list(ious)}")
     detections = [frame.by_score() for frame in detections]
     found, truth = Boxes.concatenate(detections), Boxes.concatenate(labels)
-    assert found.scores is not None
-    order, scores = np.argsort(-found.scores, kind="stable"), dict[str, Any]()
+    order = np.argsort(-found.required_scores, kind="stable")
+    scores: dict[str, Any] = {}
     counts = np.bincount(truth.box_labels[truth.box_labels >= 0], minlength=len(classes))
     pairs = {kind: overlapping_pairs(detections, labels, overlap) for kind, overlap in _OVERLAPS.items()}
     for kind in _OVERLAPS:
@@ -68,7 +68,8 @@ def match(found: Boxes, truth: Boxes, pairs: Pairs, iou: float) -> np.ndarray:
     IoU. One that gets none, but so overlaps an object labelled -1, is IGNORED.
     """
     a, b = (rows[pairs[2] >= iou] for rows in pairs[:2])
-    matches, alike = np.full(len(found), UNMATCHED), found.box_labels[a] == truth.box_labels[b]
+    matches = np.full(len(found), UNMATCHED)
+    alike = found.box_labels[a] == truth.box_labels[b]
     matches[a[truth.box_labels[b] < 0]] = IGNORED
     taken = np.flatnonzero(alike)[match_greedily(a[alike], b[alike])]
     matches[a[taken]] = b[taken]

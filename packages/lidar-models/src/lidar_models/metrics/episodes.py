@@ -1,4 +1,4 @@
-"""Few-shot accuracy. In each episode, a few examples of a few classes name the other pictures of those classes."""
+"""Few-shot accuracy. In each episode, a few examples of a few classes name the other images of those classes."""
 
 from collections.abc import Sequence
 
@@ -14,20 +14,22 @@ def episode_scores(
     features: np.ndarray, labels: np.ndarray, *, ways: int, shots: Sequence[int], queries: int, episodes: int
 ) -> dict[str, float]:
     """In percent, "5-way 1-shot/accuracy" and the half-width of its 95% confidence interval, ".../ci95"."""
-    scores, classes = {}, [features[labels == label] for label in np.unique(labels)]
+    scores = {}
+    classes = [features[labels == label] for label in np.unique(labels)]
     for count in shots:
-        pools, random, accuracies = [own for own in classes if len(own) > count], np.random.default_rng(0), []
+        random = np.random.default_rng(0)
+        pools = [own for own in classes if len(own) > count]
+        accuracies = []
         if len(pools) < ways:
             raise ValueError(
-                f"{ways}-way {count}-shot episodes need {ways} classes with over {count} pictures each, but the split "
+                f"{ways}-way {count}-shot episodes need {ways} classes with over {count} images each, but the split "
                 f"has {len(pools)}; lower model.ways or model.shots"
             )
         for _ in range(episodes):
             chosen = [pools[index] for index in random.choice(len(pools), ways, replace=False)]
             drawn = [own[random.choice(len(own), min(count + queries, len(own)), replace=False)] for own in chosen]
-            answers = similarities(
-                np.concatenate([own[count:] for own in drawn]), [own[:count] for own in drawn]
-            ).argmax(1)
+            support = [own[:count] for own in drawn]
+            answers = similarities(np.concatenate([own[count:] for own in drawn]), support).argmax(1)
             truth = np.repeat(np.arange(ways), [len(own) - count for own in drawn])
             accuracies.append(100 * np.mean(np.bincount(truth, answers == truth) / np.bincount(truth)))
         name = f"{ways}-way {count}-shot"

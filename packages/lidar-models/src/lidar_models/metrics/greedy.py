@@ -6,21 +6,22 @@ from lidar_models.support.compiling import compiled
 
 
 def touching_pairs(
-    frames_a: np.ndarray, rectangles_a: np.ndarray, frames_b: np.ndarray, rectangles_b: np.ndarray
+    frames_a: np.ndarray, boxes_a: np.ndarray, frames_b: np.ndarray, boxes_b: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows (a, b), in that order, of one frame whose upright rectangles meet. `frames_b` ascends.
+    """The rows (a, b), in that order, of one frame whose axis-aligned 2D boxes meet. `frames_b` ascends.
 
-    A rectangle is its least x and y, then its greatest.
+    A box is its least x and y, then its greatest.
     """
     starts, ends = np.searchsorted(frames_b, frames_a), np.searchsorted(frames_b, frames_a, "right")
-    a, b = (np.array(rectangles, np.float64, order="C") for rectangles in (rectangles_a, rectangles_b))
-    pairs = np.empty((2, _fill_pairs(np.empty((2, 0), np.int64), starts, ends, a, b)), np.int64)
+    a, b = (np.array(boxes, np.float64, order="C") for boxes in (boxes_a, boxes_b))
+    count = _fill_pairs(np.empty((2, 0), np.int64), starts, ends, a, b)
+    pairs = np.empty((2, count), np.int64)
     _fill_pairs(pairs, starts, ends, a, b)
     return pairs[0], pairs[1]
 
 
 def squares(centers: np.ndarray, radii: np.ndarray | float) -> np.ndarray:
-    """(N, 4) the rectangles around circles."""
+    """(N, 4) the axis-aligned 2D boxes around circles."""
     reach = np.reshape(radii, (-1, 1))
     return np.hstack([centers - reach, centers + reach])
 

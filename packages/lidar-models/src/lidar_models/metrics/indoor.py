@@ -23,14 +23,14 @@ def average_precisions(
     found, truth = Boxes.concatenate(detections), Boxes.concatenate(labels)
     found.check(len(classes), detections=True)
     order = np.argsort(-found.scores, kind="stable") if found.scores is not None else np.arange(0)
-    claims, overlaps = (
-        column[order] for column in _claims(found, truth, overlapping_pairs(detections, labels, box_iou_3d))
-    )
+    claims, overlaps = _claims(found, truth, overlapping_pairs(detections, labels, box_iou_3d))
+    claims, overlaps = claims[order], overlaps[order]
     found_labels = found.box_labels[order]
     counts = np.bincount(truth.box_labels[truth.box_labels >= 0], minlength=len(classes))
     means, by_class = {}, dict[str, float]()
     for key, iou in IOUS.items():
-        close, hits = np.flatnonzero(overlaps > iou), np.zeros(len(order), bool)
+        close = np.flatnonzero(overlaps > iou)
+        hits = np.zeros(len(order), bool)
         hits[close[np.unique(claims[close], return_index=True)[1]]] = True
         values = {
             f"{key}/{classes[label]}": average_precision(hits[found_labels == label], counts[label])

@@ -19,11 +19,10 @@ def partition_priors(
     priors = dict.fromkeys(("inclination", "azimuth", "random"), SpatialPrior(np.zeros((areas, classes), np.int64)))
     random = np.random.default_rng(0)
     for cloud, labels in scans:
-        xyz, labels = cloud.xyz[real := cloud.returns()], labels[real]
-        bands, sectors = (
-            area_index(xyz, areas=areas, pitch_degrees=pitch_degrees),
-            area_index(xyz, areas=1, sectors=areas),
-        )
+        real = cloud.returns()
+        xyz, labels = cloud.xyz[real], labels[real]
+        bands = area_index(xyz, areas=areas, pitch_degrees=pitch_degrees)
+        sectors = area_index(xyz, areas=1, sectors=areas)
         for name, area in zip(priors, (bands, sectors, random.integers(areas, size=len(xyz))), strict=True):
             priors[name] += spatial_prior(area, labels, areas=areas, classes=classes)
     return priors

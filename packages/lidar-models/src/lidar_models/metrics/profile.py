@@ -86,7 +86,7 @@ class Profile:
 
     @property
     def spacing(self) -> float:
-        """Of a survey: metres between neighbouring points, seen from above."""
+        """Of a survey: metres between neighbouring points, in the bird's-eye view."""
         return rounded(np.sqrt(self._area / len(self.xyz)))
 
     def tile_size(self, voxel_size: float) -> float:

@@ -35,7 +35,8 @@ def segmentation_scores(counts: np.ndarray, classes: Sequence[str], absent_iou: 
     mean. A prediction of -1 costs IoU but not accuracy.
     """
     hits, predicted, present = counts.diagonal(), counts[:, :-1].sum(0), counts.sum(1)
-    unions, absent = predicted + present - hits, None if absent_iou is None else 100 * absent_iou
+    unions = predicted + present - hits
+    absent = None if absent_iou is None else 100 * absent_iou
     ratios = 100 * hits / np.maximum(unions, 1)
     iou = [ratio if union else absent for ratio, union in zip(ratios.tolist(), unions, strict=True)]
     return {

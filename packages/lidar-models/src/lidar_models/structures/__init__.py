@@ -1,1 +1,1 @@
-"""What flows from one part to the next: clouds, boxes and pictures."""
+"""What flows from one part to the next: clouds, boxes and images."""

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lidar_models.structures.cloud import Cloud
+from lidar_models.structures.table import Table
 
 
 @dataclass(frozen=True)
-class Boxes:
+class Boxes(Table):
     """The objects of one cloud, in its frame. `boxes[rows]` selects some of them.
 
     Attributes:
@@ -27,43 +28,47 @@ class Boxes:
     sigmas: np.ndarray | None = None
     velocities: np.ndarray | None = None
 
-    def __len__(self) -> int:
-        return len(self.boxes)
-
-    def __getitem__(self, rows: Any) -> "Boxes":
-        return Boxes(**{name: column[rows] for name, column in vars(self).items() if column is not None})
-
     @staticmethod
     def concatenate(parts: Sequence["Boxes"]) -> "Boxes":
         """It keeps the fields that every part with boxes has."""
         parts = [part for part in parts if len(part)] or parts or [Boxes(np.zeros((0, 7)), np.zeros(0, np.int64))]
-        columns = {name: [getattr(part, name) for part in parts] for name in vars(parts[0])}
-        return Boxes(**{name: np.concatenate(c) for name, c in columns.items() if all(x is not None for x in c)})
+        names = [name for name in vars(parts[0]) if all(getattr(part, name) is not None for part in parts)]
+        return Boxes(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
-    def by_score(self) -> "Boxes":
+    @property
+    def required_scores(self) -> np.ndarray:
+        """`scores`, or a ValueError if these boxes are labels and have none."""
         if self.scores is None:
             raise ValueError("detections need scores")
-        return self[np.argsort(-self.scores, kind="stable")]
+        return self.scores
 
-    def scoring(self, least: float) -> "Boxes":
+    def by_score(self) -> "Boxes":
+        return self[np.argsort(-self.required_scores, kind="stable")]
+
+    def scoring(self, min_score: float) -> "Boxes":
         """The detections that score at least this."""
-        return self if self.scores is None else self[self.scores >= least]
+        return self if self.scores is None else self[self.scores >= min_score]
 
-    def moved(self, turn: np.ndarray, scale: float = 1.0, shift: Any = 0.0) -> "Boxes":
-        """As points move by `xyz @ turn * scale + shift`, where `turn` (3, 3) keeps z up. It may mirror."""
+    def moved(self, rotation: np.ndarray, scale: float = 1.0, shift: Any = 0.0) -> "Boxes":
+        """As points move by `xyz @ rotation * scale + shift`, where `rotation` (3, 3) keeps z up. It may mirror."""
         boxes = np.array(self.boxes, np.promote_types(self.boxes.dtype, np.float32))
-        x, y = (np.column_stack([np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]) @ turn[:2, :2]).T
-        boxes[:, :3], boxes[:, 6] = boxes[:, :3] @ turn * scale + shift, np.arctan2(y, x)
+        x, y = (np.column_stack([np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]) @ rotation[:2, :2]).T
+        boxes[:, :3] = boxes[:, :3] @ rotation * scale + shift
+        boxes[:, 6] = np.arctan2(y, x)
         boxes[:, 3:6] *= scale
         sigmas = None if self.sigmas is None else self.sigmas * scale
-        velocities = None if self.velocities is None else self.velocities @ (turn[:2, :2] * scale).astype(boxes.dtype)
+        velocities = (
+            None if self.velocities is None else self.velocities @ (rotation[:2, :2] * scale).astype(boxes.dtype)
+        )
         return replace(self, boxes=boxes, sigmas=sigmas, velocities=velocities)
 
     def relabelled(self, classes: Sequence[str], others: Sequence[str]) -> "Boxes":
         """From numbers among `classes` to numbers among `others`. Objects of no such class go; ignored ones stay."""
         self.check(len(classes))
-        labels = np.array([*(others.index(name) if name in others else -2 for name in classes), -1])[self.box_labels]
-        return replace(self, box_labels=labels)[labels != -2]
+        dropped = -2
+        new_labels = [others.index(name) if name in others else dropped for name in classes]
+        labels = np.array([*new_labels, -1])[self.box_labels]
+        return replace(self, box_labels=labels)[labels != dropped]
 
     def check(self, classes: int, *, detections: bool = False) -> None:
         if self.boxes.shape[1:] != (7,) or self.box_labels.shape != (len(self),) or self.box_labels.dtype.kind != "i":
@@ -71,9 +76,10 @@ class Boxes:
             raise ValueError(f"expected boxes (M, 7) and signed integer box_labels (M,), but got {found}")
         if not np.isfinite(self.boxes).all() or (self.boxes[:, 3:6] < 0).any():
             raise ValueError("boxes must be finite, with sizes of 0 or more")
-        if len(self) and not detections - 1 <= self.box_labels.min() <= self.box_labels.max() < classes:
+        lowest = 0 if detections else -1
+        if len(self) and not lowest <= self.box_labels.min() <= self.box_labels.max() < classes:
             found = f"{self.box_labels.min()} to {self.box_labels.max()}"
-            raise ValueError(f"box_labels must run from {detections - 1} to {classes - 1}, but run from {found}")
+            raise ValueError(f"box_labels must run from {lowest} to {classes - 1}, but run from {found}")
 
 
 class Scene(NamedTuple):

@@ -10,7 +10,7 @@ _CORNERS = np.array(list(product((-0.5, 0.5), (-1, 0), (-0.5, 0.5))))  # along, 
 _EDGES = np.array([(a, b) for a, b in combinations(range(8), 2) if (a ^ b).bit_count() == 1]).T
 
 
-class Views(NamedTuple):
+class ProjectedBoxes(NamedTuple):
     """M boxes as the camera sees them, in the terms of `KittiObjects`. Rows that are not `visible` have no meaning."""
 
     visible: np.ndarray
@@ -32,13 +32,13 @@ class Camera(NamedTuple):
         return heading if abs(heading) > np.radians(2) else 0.0
 
     def project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the LiDAR's points (N, 3) that fall in the picture, and their columns and rows there (2, K)."""
-        matrix, (width, height) = (self.projection @ self.to_rectified)[:3], self.image_size
+        """The rows of the LiDAR's points (N, 3) that fall in the image, and their columns and rows there (2, K)."""
+        matrix = (self.projection @ self.to_rectified)[:3]
+        width, height = self.image_size
         with np.errstate(invalid="ignore"):  # points that are not finite fall outside
             u, v, depth = projected = matrix[:, :3] @ xyz.T + matrix[:, 3:]
-            rows = np.flatnonzero(
-                (depth > NEAR_PLANE) & (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
-            )
+            inside = (depth > NEAR_PLANE) & (u >= 0) & (u < width * depth) & (v >= 0) & (v < height * depth)
+        rows = np.flatnonzero(inside)
         return rows, projected[:2, rows] / depth[rows]
 
     def lidar_boxes(self, boxes: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ class Camera(NamedTuple):
         centers[:, 2] += boxes[:, 0] / 2
         return np.column_stack([centers, boxes[:, 2::-1], _wrap(self.heading - boxes[:, 6] - np.pi / 2)])
 
-    def view(self, boxes: np.ndarray) -> Views:
+    def view(self, boxes: np.ndarray) -> ProjectedBoxes:
         """Of boxes (M, 7) in the LiDAR's frame. One is visible if it covers a pixel."""
         x, y, z, length, width, height, yaw = np.asarray(boxes, np.float64).T
         bottoms = _transform(self.to_rectified, np.column_stack([x, y, z - height / 2]))
@@ -59,7 +59,7 @@ class Camera(NamedTuple):
         whole = self._extents(corners)
         shown = whole.clip(0, np.subtract(self.image_size, 1))
         whole_sizes, shown_sizes = whole[:, 1] - whole[:, 0], shown[:, 1] - shown[:, 0]
-        return Views(
+        return ProjectedBoxes(
             visible=(shown_sizes >= 1).all(1),
             truncations=1 - shown_sizes.prod(1) / np.maximum(whole_sizes.prod(1), 1),
             alphas=_wrap(rotations - np.arctan2(bottoms[:, 0], bottoms[:, 2])),

@@ -45,10 +45,8 @@ class Cloud:
         if rows.ndim != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "fiu":
             raise ValueError(f"expected rows of x, y, z and intensity, but got {rows.dtype} of shape {rows.shape}")
         intensity = rows[:, 3] if rows.shape[1] > 3 else None
-        colors, normals = (
-            rows[:, 3:6] if rows.shape[1] in (6, 9) else None,
-            rows[:, 6:9] if rows.shape[1] == 9 else None,
-        )
+        colors = rows[:, 3:6] if rows.shape[1] in (6, 9) else None
+        normals = rows[:, 6:9] if rows.shape[1] == 9 else None
         fields = {f"column{number}": column for number, column in enumerate(rows.T, 1)}
         return Cloud(rows[:, :3], intensity, intensity_scale, colors, normals, fields=fields)
 
@@ -78,7 +76,7 @@ class Cloud:
         motion = np.linalg.solve(np.asarray(other.pose, np.float64), np.asarray(self.pose, np.float64))
         if not np.isfinite(motion).all():
             raise ValueError("a pose holds NaN or infinity")
-        turn, shift = motion[:3, :3].T, motion[:3, 3]
+        rotation, shift = motion[:3, :3].T, motion[:3, 3]
         with np.errstate(invalid="ignore"):  # rows that are no real return stay so
-            normals = None if self.normals is None else self.normals @ turn
-            return replace(self, xyz=self.xyz @ turn + shift, normals=normals, pose=other.pose)
+            normals = None if self.normals is None else self.normals @ rotation
+            return replace(self, xyz=self.xyz @ rotation + shift, normals=normals, pose=other.pose)

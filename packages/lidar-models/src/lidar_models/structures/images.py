@@ -1,4 +1,4 @@
-"""Pictures, and what is found in them."""
+"""Images, and what is found in them."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lidar_models.structures.camera import Camera
+from lidar_models.structures.table import Table
 
 
 class Image(NamedTuple):
@@ -14,11 +15,11 @@ class Image(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Boxes2D:
-    """The objects of one picture. `rectangles[rows]` selects some of them.
+class Boxes2D(Table):
+    """The objects of one image. `boxes[rows]` selects some of them.
 
     Attributes:
-        boxes: (M, 4) left, top, right and bottom, in pixels from the picture's corner.
+        boxes: (M, 4) left, top, right and bottom, in pixels from the image's corner.
         box_labels: (M,) from 0 to C - 1. Among labels, -1 is a crowd, which is not trained on.
         scores: (M,) from 0 to 1, for detections.
     """
@@ -26,12 +27,6 @@ class Boxes2D:
     boxes: np.ndarray
     box_labels: np.ndarray
     scores: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.boxes)
-
-    def __getitem__(self, rows: Any) -> "Boxes2D":
-        return Boxes2D(self.boxes[rows], self.box_labels[rows], None if self.scores is None else self.scores[rows])
 
 
 class Classification(NamedTuple):
@@ -46,3 +41,9 @@ class Classification(NamedTuple):
 class LabelledImage(NamedTuple):
     image: Image
     labels: Any  # `Boxes2D`, `Boxes` or a class's number
+
+
+class RGBD(NamedTuple):
+    xyz: np.ndarray  # (N, 3) float32 and finite, in metres from the camera: x right, y forward, z up
+    image: np.ndarray  # (H, W, 3) uint8 red, green and blue
+    projection: np.ndarray  # (3, 4) from (x, y, z, 1) to depth × (column, row, 1); pixels' centres are whole, from 0

@@ -65,7 +65,7 @@ class Tiles(Sequence[Tile]):
             raise ValueError(
                 f"the cloud is {extent:.3g} m across, past the limit of {MAX_EXTENT:,} m; give it in metres"
             )
-        self.edge = _bearable(cloud, size) / (CORE + 2)
+        self.edge = _size_for_density(cloud, size) / (CORE + 2)
         if extent <= self.edge * (CORE + 2):  # it fits in one
             self.edge *= 2
         self.stride = int(extent / self.edge) + 2 * CORE  # from one column of cells to the next
@@ -98,7 +98,7 @@ class Tiles(Sequence[Tile]):
         return Tile(replace(cloud, xyz=cloud.xyz - origin, from_sensor=False), rows, origin, inner, core)
 
 
-def _bearable(cloud: Cloud, size: float) -> float:
+def _size_for_density(cloud: Cloud, size: float) -> float:
     """Halved, up to three times, while a square of that size would hold more points than a scan may."""
     if len(cloud) > MAX_SCAN_POINTS and len(xy := sample_of(cloud, 20_000)[:, :2]):
         for _ in range(3):

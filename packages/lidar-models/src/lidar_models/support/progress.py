@@ -16,11 +16,8 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def progress_bar(*, show: bool = True) -> progress.Progress:
     """A bar that vanishes when done, and stays out of logs."""
-    columns = (
-        *progress.Progress.get_default_columns()[:2],
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    )
+    description, bar = progress.Progress.get_default_columns()[:2]
+    columns = description, bar, progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     hidden = not (show and console.is_terminal)
     return progress.Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False)
 

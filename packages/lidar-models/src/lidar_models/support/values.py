@@ -6,6 +6,8 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+_JSON_WORDS = {"none": "null", "null": "null", "true": "true", "false": "false"}
+
 
 class TypedNumber(float):
     """A number that keeps its spelling, for when it turns out to be a name, such as the folder 2024.10."""
@@ -20,9 +22,7 @@ class TypedNumber(float):
 def read_value(text: str) -> Any:
     """JSON, or a list or table whose quotes a shell has taken; and otherwise the text."""
     text = text.strip()
-    attempts = [
-        "null" if text.lower() == "none" else text.lower() if text.lower() in ("null", "true", "false") else text
-    ]
+    attempts = [_JSON_WORDS.get(text.lower(), text)]
     if text[:1] in ("[", "{"):
         attempts.append(re.sub(r"""[^][{},:=\s][^][{},:=]*|=""", _quoted, text))
     for attempt in attempts:

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.structures.images import RGBD
 from lidar_models.transforms.augmentation import Augmentation
 from lidar_models.transforms.channels import XYZ
 from mmae3d import resize_projection

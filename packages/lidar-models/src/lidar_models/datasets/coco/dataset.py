@@ -1,10 +1,11 @@
-"""Pictures with boxes in COCO's form (Lin et al., ECCV 2014)."""
+"""Images with boxes in COCO's form (Lin et al., ECCV 2014)."""
 
 import functools
 import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -36,8 +37,10 @@ class COCO:
     classes: tuple[str, ...] = ScanNetDetection.classes  # until a folder says otherwise
     places: ClassVar[tuple[str, ...]] = "*.json", "*/*.json"
 
-    def __init__(self, root: Path) -> None:
-        self.root, files = root.parent if root.is_file() else root, defaultdict(list)
+    def __init__(self, root: str | PathLike) -> None:
+        root = Path(root)
+        self.root = root.parent if root.is_file() else root
+        files = defaultdict(list)
         found = [root] if root.is_file() else sorted(path for place in self.places for path in root.glob(place))
         for path in (path for path in found if not path.name.startswith((".", *_OTHER_TASKS))):
             words = re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
@@ -49,7 +52,8 @@ class COCO:
         first = self._file(next(part for part in ("val", "train", "test") if part in self.files))  # the smallest
         with naming(first):
             categories = sorted((int(row["id"]), str(row["name"])) for row in _content(first)["categories"])
-        self.label_ids, self.classes = tuple(number for number, _ in categories), tuple(name for _, name in categories)
+        self.label_ids = tuple(number for number, _ in categories)
+        self.classes = tuple(name for _, name in categories)
 
     def frames(self, split: str) -> list[Frame]:
         return [frame for part in look_up(OWN_SPLITS, split, "split") for frame in self._frames(part)]
@@ -75,20 +79,19 @@ class COCO:
         return Boxes2D(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), np.array(labels, np.int64))
 
     def image_file(self, frame: Frame) -> Path:
-        name, own = frame.entry["file_name"].replace("\\", "/"), frame.file.stem.removeprefix("instances_")
+        name = frame.entry["file_name"].replace("\\", "/")
+        part = frame.file.stem.removeprefix("instances_")
         homes = self.root, *([self.root.parent] if frame.file.parent.name == "annotations" else [])
-        folders = [
-            frame.file.parent,
-            *(home / below for home in homes for below in (own, f"images/{own}", "images", "")),
-        ]
-        if found := next((folder / name for folder in folders if (folder / name).is_file()), None):
-            return found
+        folders = [home / below for home in homes for below in (part, f"images/{part}", "images", "")]
+        for folder in frame.file.parent, *folders:
+            if (folder / name).is_file():
+                return folder / name
         raise FileNotFoundError(
-            f"{frame.file} names the picture {name}, which is neither beside it nor in {self.root / own}"
+            f"{frame.file} names the image {name}, which is neither beside it nor in {self.root / part}"
         )
 
     def labels(self, frames: Sequence[Frame], ids: Sequence[Any]) -> dict[str, Any]:
-        """As a COCO file holds them, with these ids for the pictures."""
+        """As a COCO file holds them, with these ids for the images."""
         rows = [
             row | {"image_id": number} for number, frame in zip(ids, frames, strict=True) for row in frame.annotations
         ]
@@ -107,7 +110,7 @@ class COCO:
             else:
                 rows = json.loads(path.read_bytes())
             if strays := {row["image_id"] for row in rows} - set(ids):
-                raise ValueError(f"it has results for the picture {strays.pop()}, which is not in the split {split!r}")
+                raise ValueError(f"it has results for the image {strays.pop()}, which is not in the split {split!r}")
             return coco_scores(self.labels(frames, ids), rows)
 
     def _file(self, part: str) -> Path:
@@ -128,11 +131,8 @@ class COCO:
         content, by_image = _content(path), defaultdict(list)
         with naming(path):
             names = {row["id"]: str(row["name"]) for row in content["categories"]}
-            own = {
-                number: self.label_ids[self.classes.index(name)]
-                for number, name in names.items()
-                if name in self.classes
-            }
+            id_of_name = dict(zip(self.classes[::-1], self.label_ids[::-1], strict=True))  # the first of a name counts
+            own = {number: id_of_name[name] for number, name in names.items() if name in id_of_name}
             for row in content.get("annotations", ()):
                 if row["category_id"] not in own:
                     name = names.get(row["category_id"], row["category_id"])
@@ -152,11 +152,11 @@ def _content(path: Path) -> dict[str, Any]:
 @functools.lru_cache(maxsize=2)
 def _parsed(path: Path, *_: int) -> dict[str, Any]:
     with naming(path):
-        return json.loads(path.read_bytes(), object_hook=_without_outline)
+        return json.loads(path.read_bytes(), object_hook=_without_segmentation)
 
 
-def _without_outline(row: dict[str, Any]) -> dict[str, Any]:
-    """Outlines would take most of the memory."""
+def _without_segmentation(row: dict[str, Any]) -> dict[str, Any]:
+    """Segmentation polygons would take most of the memory."""
     row.pop("segmentation", None)
     return row
 

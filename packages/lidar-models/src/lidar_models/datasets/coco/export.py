@@ -22,7 +22,7 @@ from lidar_models.files.images import find_images
 from lidar_models.files.saving import refuse_existing, save
 from lidar_models.support.progress import track
 
-FEWEST_POINTS = 10  # of an object, for them to give its rectangle
+FEWEST_POINTS = 10  # of an object, for them to give its 2D box
 Row = tuple[str, Sequence[float]]  # a class's name; left, top, right and bottom
 
 
@@ -30,11 +30,11 @@ class Source(NamedTuple):
     part: str
     image: Path
     name: str
-    objects: Callable[[tuple[int, int]], list[Row]]  # given the picture's width and height
+    objects: Callable[[tuple[int, int]], list[Row]]  # given the image's width and height
 
 
 def export_coco(data: Path, out: Path) -> dict[str, int]:
-    """Copy the pictures, and write `annotations/instances_PART.json`. Returns each part's number of pictures."""
+    """Copy the images, and write `annotations/instances_PART.json`. Returns each part's number of images."""
     refuse_existing(out)
     classes, sources = SUNRGBD.classes, list(_sunrgbd(data))
     if not sources:
@@ -43,11 +43,12 @@ def export_coco(data: Path, out: Path) -> dict[str, int]:
         raise not_this_layout(
             data, f"labelled `{EXTRACTION}/image`, nor ScanNet scenes with `color` and `instance` folders"
         )
-    categories, parts = [{"id": number, "name": name} for number, name in enumerate(classes, 1)], dict[str, Any]()
+    categories = [{"id": number, "name": name} for number, name in enumerate(classes, 1)]
+    parts: dict[str, Any] = {}
     for number, source in enumerate(track(sources, "Exporting"), 1):
         part = parts.setdefault(source.part, {"images": [], "annotations": [], "categories": categories})
-        with naming(source.image, OSError), Image.open(source.image) as picture:
-            width, height = picture.size
+        with naming(source.image, OSError), Image.open(source.image) as image:
+            width, height = image.size
         part["images"].append({"id": number, "file_name": source.name, "width": width, "height": height})
         for name, corners in source.objects((width, height)):
             left, top, right, bottom = np.clip(corners, 0, [width, height] * 2).round(2).tolist()
@@ -67,12 +68,12 @@ def _sunrgbd(root: Path) -> Iterator[Source]:
     for image in sorted((root / EXTRACTION / "image").glob("[0-9]*.jpg")):
         part, drawn = official_part(image.stem), root / EXTRACTION / "label_v1" / f"{image.stem}.txt"
         if drawn.exists():
-            yield Source(part, image, image.name, partial(_drawn_rectangles, drawn))
+            yield Source(part, image, image.name, partial(_annotated_boxes, drawn))
         elif (cloud := root / PREPARED[part] / f"{image.stem}_pc.npz").exists():
-            yield Source(part, image, image.name, partial(_seen_rectangles, image, cloud))
+            yield Source(part, image, image.name, partial(_projected_boxes, image, cloud))
 
 
-def _drawn_rectangles(path: Path, size: tuple[int, int]) -> list[Row]:
+def _annotated_boxes(path: Path, size: tuple[int, int]) -> list[Row]:
     """A line has a class, and x, y, width and height, which count from 1."""
     with naming(path):
         lines = [line.split() for line in path.read_text("utf-8-sig").lower().splitlines() if line.strip()]
@@ -80,7 +81,7 @@ def _drawn_rectangles(path: Path, size: tuple[int, int]) -> list[Row]:
         return [(name, [x - 1, y - 1, x + width - 1, y + height - 1]) for name, (x, y, width, height) in rows]
 
 
-def _seen_rectangles(image: Path, cloud: Path, size: tuple[int, int]) -> list[Row]:
+def _projected_boxes(image: Path, cloud: Path, size: tuple[int, int]) -> list[Row]:
     """Around the points in each 3D box, without the floor that it stands on."""
     import torch
 
@@ -105,7 +106,7 @@ def _scannet(root: Path) -> Iterator[Source]:
         ids = _nyu40_ids(scene.parent.parent / CATEGORY_TABLE) if filtered else None
         for image in find_images(scene / "color") if (scene / "color").is_dir() else ():
             if (mask := scene / ("instance-filt" if filtered else "instance") / f"{image.stem}.png").exists():
-                yield Source(part, image, f"{scene.name}_{image.name}", partial(_masked_rectangles, mask, ids))
+                yield Source(part, image, f"{scene.name}_{image.name}", partial(_mask_boxes, mask, ids))
 
 
 def _nyu40_ids(path: Path) -> np.ndarray:
@@ -115,7 +116,7 @@ def _nyu40_ids(path: Path) -> np.ndarray:
     return table
 
 
-def _masked_rectangles(path: Path, ids: np.ndarray | None, size: tuple[int, int]) -> list[Row]:
+def _mask_boxes(path: Path, ids: np.ndarray | None, size: tuple[int, int]) -> list[Row]:
     """Around each instance's pixels, whose value is 1000 × its NYU40 id + its number."""
     from scipy.ndimage import find_objects
 
@@ -123,12 +124,8 @@ def _masked_rectangles(path: Path, ids: np.ndarray | None, size: tuple[int, int]
         mask = np.array(Image.open(path), np.int64)
         if ids is not None:
             mask = (1000 * ids[np.array(Image.open(path.parent.parent / "label-filt" / path.name))] + mask) * (mask > 0)
-    names, scale = {number: name for name, number in NYU40_IDS.items()}, np.tile(np.divide(size, mask.shape[::-1]), 2)
-    return [
-        (
-            names.get(value // 1000, ""),
-            (scale * [extent[1].start, extent[0].start, extent[1].stop, extent[0].stop]).tolist(),
-        )
-        for value, extent in enumerate(find_objects(mask), 1)
-        if extent is not None
-    ]
+    names = {number: name for name, number in NYU40_IDS.items()}
+    scale = np.tile(np.divide(size, mask.shape[::-1]), 2)
+    extents = {value: extent for value, extent in enumerate(find_objects(mask), 1) if extent is not None}
+    corners = {value: scale * [x.start, y.start, x.stop, y.stop] for value, (y, x) in extents.items()}
+    return [(names.get(value // 1000, ""), box.tolist()) for value, box in corners.items()]

@@ -1,8 +1,9 @@
-"""Pictures by class. The splits share no class, so scores are on classes that training never saw."""
+"""Images by class. The splits share no class, so scores are on classes that training never saw."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,7 +17,7 @@ from lidar_models.files.images import find_images, read_image
 from lidar_models.structures.images import Image, LabelledImage
 from lidar_models.support.settings import look_up
 
-Picture = Path | tuple[Path, int]  # a file, or a row of one of CIFAR's
+Source = Path | tuple[Path, int]  # a file, or a row of one of CIFAR's
 CIFAR_ROW = 2 + 3 * 32 * 32  # bytes: the coarse and the fine label, and three planes
 FEWEST_HELD_OUT = 5  # classes, as a 5-way episode needs
 
@@ -28,22 +29,22 @@ class ImageFolders:
     classes: tuple[str, ...] = splits.CIFAR_FS["train"]  # those to train on; until a folder says otherwise
     official: ClassVar[dict[str, tuple[str, ...]] | None] = None
 
-    def __init__(self, root: Path) -> None:
-        self.pictures = self.find(root)
-        self.parts = self.official or _own_split(root, self.pictures)
-        if missing := [name for names in self.parts.values() for name in names if name not in self.pictures]:
+    def __init__(self, root: str | PathLike) -> None:
+        root = Path(root)
+        self.files = self.find(root)
+        self.parts = self.official or _own_split(root, self.files)
+        if missing := [name for names in self.parts.values() for name in names if name not in self.files]:
             raise FileNotFoundError(f"{root} lacks {len(missing)} of the benchmark's classes, such as {missing[0]}")
         self.classes = self.parts["train"]
 
-    def find(self, root: Path) -> dict[str, list[Picture]]:
+    def find(self, root: Path) -> dict[str, list[Source]]:
         return by_class(root)  # type: ignore[return-value]
 
     def images(self, split: str) -> Sequence[LabelledImage]:
         """Labels count through the split's own classes."""
         names = [name for part in look_up(OWN_SPLITS, split, "split") for name in self.parts[part]]
-        return OnDemand(
-            [(picture, label) for label, name in enumerate(names) for picture in self.pictures[name]], _read
-        )
+        items = [(source, label) for label, name in enumerate(names) for source in self.files[name]]
+        return OnDemand(items, _read)
 
 
 class CIFARFS(ImageFolders):
@@ -51,15 +52,15 @@ class CIFARFS(ImageFolders):
 
     official = splits.CIFAR_FS
 
-    def find(self, root: Path) -> dict[str, list[Picture]]:
-        pictures = defaultdict(list)
+    def find(self, root: Path) -> dict[str, list[Source]]:
+        images = defaultdict(list)
         for path in (path for path in find_files(root) if path.name in ("train.bin", "test.bin")):
             stored = np.fromfile(path, np.uint8)
             if len(stored) % CIFAR_ROW or stored[1::CIFAR_ROW].max(initial=0) >= len(splits.CIFAR_100):
                 raise ValueError(f"{path}: not a whole file of CIFAR-100's binary version")
             for row, label in enumerate(stored[1::CIFAR_ROW].tolist()):
-                pictures[splits.CIFAR_100[label]].append((path, row))
-        return dict(pictures) or super().find(root)
+                images[splits.CIFAR_100[label]].append((path, row))
+        return dict(images) or super().find(root)
 
 
 class FC100(CIFARFS):
@@ -67,46 +68,46 @@ class FC100(CIFARFS):
 
 
 class MiniImageNet(ImageFolders):
-    """Pictures whose own or whose folder's name starts with their WordNet id."""
+    """Images whose own or whose folder's name starts with their WordNet id."""
 
     classes, official = splits.MINI_IMAGENET["train"], splits.MINI_IMAGENET
 
-    def find(self, root: Path) -> dict[str, list[Picture]]:
-        pictures = defaultdict(list)
+    def find(self, root: Path) -> dict[str, list[Source]]:
+        images = defaultdict(list)
         for path in find_images(root):
-            pictures[(path.name if re.match(r"n\d{8}", path.name) else path.parent.name)[:9]].append(path)
-        return dict(pictures)  # type: ignore[arg-type]
+            images[(path.name if re.match(r"n\d{8}", path.name) else path.parent.name)[:9]].append(path)
+        return dict(images)  # type: ignore[arg-type]
 
 
 def by_class(root: Path) -> dict[str, list[Path]]:
-    """The pictures below a folder, by the name of the folder that each lies in."""
-    pictures = defaultdict(list)
+    """The images below a folder, by the name of the folder that each lies in."""
+    images = defaultdict(list)
     for path in find_images(root):
         if path.parent != root:
-            pictures[path.parent.name].append(path)
-    if len(pictures) < 2:
-        raise ValueError(f"{root} needs a folder of pictures for each of two or more classes")
-    return dict(pictures)
+            images[path.parent.name].append(path)
+    if len(images) < 2:
+        raise ValueError(f"{root} needs a folder of images for each of two or more classes")
+    return dict(images)
 
 
-def _own_split(root: Path, pictures: dict[str, list]) -> dict[str, tuple[str, ...]]:
+def _own_split(root: Path, images: dict[str, list]) -> dict[str, tuple[str, ...]]:
     parts = {
         name: {SPLIT_FOLDERS.get(path.relative_to(root).parts[0].lower()) for path in own}
-        for name, own in pictures.items()
+        for name, own in images.items()
     }
     if all(len(own) == 1 and None not in own for own in parts.values()) and {"train"} in parts.values():
         return {part: tuple(name for name in parts if parts[name] == {part}) for part in ("train", "val", "test")}
-    # Folders that split each class's pictures, as for ordinary classification, hold no unseen class.
-    names = tuple(pictures)
+    # Folders that split each class's images, as for ordinary classification, hold no unseen class.
+    names = tuple(images)
     held_out = max(len(names) // 5, FEWEST_HELD_OUT)
     test = len(names) - held_out * (len(names) >= 3 * held_out)
     val = max(test - held_out, 0)
     return {"train": names[:val], "val": names[val:test], "test": names[test:]}
 
 
-def _read(item: tuple[Picture, int]) -> LabelledImage:
-    picture, label = item
-    if isinstance(picture, Path):
-        return LabelledImage(Image(read_image(picture)), label)
-    planes = np.fromfile(picture[0], np.uint8, CIFAR_ROW - 2, offset=picture[1] * CIFAR_ROW + 2)
+def _read(item: tuple[Source, int]) -> LabelledImage:
+    source, label = item
+    if isinstance(source, Path):
+        return LabelledImage(Image(read_image(source)), label)
+    planes = np.fromfile(source[0], np.uint8, CIFAR_ROW - 2, offset=source[1] * CIFAR_ROW + 2)
     return LabelledImage(Image(np.ascontiguousarray(planes.reshape(3, 32, 32).transpose(1, 2, 0))), label)

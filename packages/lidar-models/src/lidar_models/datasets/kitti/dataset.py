@@ -2,16 +2,18 @@
 
 import zipfile
 from collections.abc import Iterable, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
 
-from lidar_models.datasets.base import DetectionBenchmark
-from lidar_models.datasets.checks import check_detections, not_this_layout, require_labels
+from lidar_models.datasets.base import DetectionBenchmark, OnDemand
+from lidar_models.datasets.checks import check_detections, not_this_layout
 from lidar_models.datasets.kitti.splits import split_names
 from lidar_models.files.calibration import read_camera, require_calibration
 from lidar_models.files.clouds import read_cloud
+from lidar_models.files.folders import absolute
 from lidar_models.files.kitti_objects import parse_objects, read_objects
 from lidar_models.files.saving import atomic
 from lidar_models.structures.boxes import Boxes, Scene
@@ -29,17 +31,19 @@ class KITTI(DetectionBenchmark[Path]):
     classes: ClassVar[tuple[str, ...]] = ("Car", "Pedestrian", "Cyclist")
     # Any other type is -1. A detection is written as the first type that has its label.
     type_labels: ClassVar[dict[str, int]] = {"Car": 0, "Pedestrian": 1, "Cyclist": 2}
-    headline: ClassVar[str | None] = "Car/3d/moderate"
+    headline: str | None = "Car/3d/moderate"
     inputs: ClassVar[tuple[str, str]] = "velodyne", ".bin"  # the frames' folder and suffix
 
-    def __init__(self, root: Path) -> None:
-        folder = root.resolve() if root.name in ("", "..") else root.absolute()
+    def __init__(self, root: str | PathLike) -> None:
+        folder = absolute(root)
         inside = (folder / self.inputs[0]).is_dir()
         self.root = folder.parent if inside else folder
         self.training = folder if inside and folder.name != "testing" else self.root / "training"
         self.testing = self.root / "testing"
         if not any((part / self.inputs[0]).is_dir() for part in (self.training, self.testing)):
             raise not_this_layout(root, f"`training/{self.inputs[0]}` folder, as KITTI's object layout does")
+        if self.headline == KITTI.headline and "car" not in map(str.lower, self.type_labels):
+            self.headline = None  # it would be 0 for every model, and so rank none
 
     def frames(self, split: str) -> list[Path]:
         folders = {**dict.fromkeys(("train", "val", "trainval"), self.training), "test": self.testing}
@@ -56,18 +60,18 @@ class KITTI(DetectionBenchmark[Path]):
         return [folder / f"{name}{self.inputs[1]}" for name in names]
 
     def scenes(self, split: str) -> Sequence[Scene]:
-        frames = self.frames(split)
-        require_labels([_label_file(frame) for frame in frames], split)
+        frames = self._labelled_frames(split)
         for frame in frames:
             require_calibration(_beside(frame, "calib", ".txt"))
         self._check_types(frames)
-        return super().scenes(split)
+        return OnDemand(frames, self.scene)
 
     def _check_types(self, frames: Sequence[Path]) -> None:
         """Other types are ignored, so a folder that has only those would teach nothing."""
-        known, found = {*_TYPES, *map(str.lower, self.type_labels)}, set[str]()
+        known = {*_TYPES, *map(str.lower, self.type_labels)}
+        found: set[str] = set()
         for frame in frames:
-            found.update(read_objects([_label_file(frame)]).types.tolist())
+            found.update(read_objects([self.label_file(frame)]).types.tolist())
             if found & known:
                 return
         if found := found - {"dontcare"}:
@@ -83,14 +87,14 @@ class KITTI(DetectionBenchmark[Path]):
         cloud = read_cloud(frame)
         return cloud[self.camera(frame).project(cloud.xyz)[0]]
 
-    def is_labelled(self, frame: Path) -> bool:
-        return _label_file(frame).exists()
+    def label_file(self, frame: Path) -> Path:
+        return _beside(frame, "label_2", ".txt")
 
     def objects(self, frame: Path) -> Boxes:
-        objects = read_objects([_label_file(frame)])
+        objects = read_objects([self.label_file(frame)])
         objects = objects[objects.types != "dontcare"]
         if (objects.boxes[:, :3] <= 0).any():
-            raise ValueError(f"{_label_file(frame)}: an object's height, width or length is not above 0")
+            raise ValueError(f"{self.label_file(frame)}: an object's height, width or length is not above 0")
         table = {name.lower(): label for name, label in self.type_labels.items()}
         labels = np.array([table.get(name, -1) for name in objects.types], np.int64)
         return Boxes(self.camera(frame).lidar_boxes(objects.boxes).astype(np.float32), labels)
@@ -102,12 +106,10 @@ class KITTI(DetectionBenchmark[Path]):
         return (cls(path.parent.parent), path) if inside else None
 
     def result_text(self, frame: Path, detections: Boxes) -> str:
-        if detections.scores is None:
-            raise ValueError("detections need scores")
         types = {label: name for name, label in reversed(self.type_labels.items())}
         views = self.camera(frame).view(detections.boxes)
         kept = views.visible & (detections.box_labels >= 0)
-        numbers = np.column_stack([views.alphas, views.image_boxes, views.boxes, detections.scores])
+        numbers = np.column_stack([views.alphas, views.image_boxes, views.boxes, detections.required_scores])
         rows = zip(detections.box_labels[kept].tolist(), numbers[kept].tolist(), strict=True)
         return "".join(_RESULT_LINE % (types[label], *row) for label, row in rows)
 
@@ -120,7 +122,9 @@ class KITTI(DetectionBenchmark[Path]):
             (f"the detections in {frame}", self.result_text(frame, found))
             for frame, found in zip(frames, detections, strict=True)
         )
-        return average_precisions(read_objects(map(_label_file, frames)), parse_objects(texts, scored=True))
+        scores = average_precisions(read_objects(map(self.label_file, frames)), parse_objects(texts, scored=True))
+        types = set(map(str.lower, self.type_labels))
+        return {key: value for key, value in scores.items() if key.partition("/")[0].lower() in types}
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Path, Boxes]]) -> None:
         with atomic(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -130,7 +134,3 @@ class KITTI(DetectionBenchmark[Path]):
 
 def _beside(scan: Path, folder: str, suffix: str) -> Path:
     return scan.parent.parent / folder / f"{scan.stem}{suffix}"
-
-
-def _label_file(scan: Path) -> Path:
-    return _beside(scan, "label_2", ".txt")

@@ -10,12 +10,11 @@ from lidar_models.datasets.nuscenes.index import cached_rows, read_table
 from lidar_models.files.errors import naming
 from lidar_models.files.nuscenes_results import ATTRIBUTES, BICYCLE_RACK, BOX, CLASSES
 
+_PEDESTRIANS = "adult", "child", "construction_worker", "police_officer"
 _CLASS_OF_CATEGORY = {
     **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "motorcycle", "bicycle")},
     **{f"vehicle.bus.{kind}": "bus" for kind in ("bendy", "rigid")},
-    **{
-        f"human.pedestrian.{kind}": "pedestrian" for kind in ("adult", "child", "construction_worker", "police_officer")
-    },
+    **{f"human.pedestrian.{kind}": "pedestrian" for kind in _PEDESTRIANS},
     "vehicle.construction": "construction_vehicle",
     "movable_object.barrier": "barrier",
     "movable_object.trafficcone": "traffic_cone",

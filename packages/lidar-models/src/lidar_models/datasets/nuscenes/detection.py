@@ -122,11 +122,9 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
 
     def _global_boxes(self, frame: Sweep, detections: Boxes) -> np.ndarray:
         """The best that a submission has room for, upright as the labels are."""
-        if detections.scores is None:
-            raise ValueError("detections need scores")
         rows = np.flatnonzero(detections.box_labels >= 0)
         if len(rows) > results.MOST_BOXES:
-            rows = rows[np.sort(np.argsort(-detections.scores[rows], kind="stable")[: results.MOST_BOXES])]
+            rows = rows[np.sort(np.argsort(-detections.required_scores[rows], kind="stable")[: results.MOST_BOXES])]
         found, pose = detections[rows], self.pose(frame)
         local, turn = found.boxes.astype(np.float64), pose[:3, :3]
         forward = turn[:2, :2] @ np.stack([np.cos(local[:, 6]), np.sin(local[:, 6])])
@@ -138,7 +136,7 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
         if found.velocities is not None:
             boxes["velocity"] = np.where(np.isfinite(found.velocities), found.velocities, 0) @ turn[:2, :2].T
         moves = np.hypot(*boxes["velocity"].T) > MOVING_SPEED
-        boxes["score"], boxes["label"] = found.scores, found.box_labels
+        boxes["score"], boxes["label"] = found.required_scores, found.box_labels
         boxes["attribute"] = _ATTRIBUTES[found.box_labels, moves.astype(np.int64)]
         return results.check_boxes(boxes, f"the detections in {frame.path}")
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lidar_models.files.cache import cached_arrays
+from lidar_models.files.clouds.fields import records_of
 from lidar_models.files.errors import naming
 
 TABLES = ("sensor", "calibrated_sensor", "scene", "sample", "sample_data", "ego_pose")
@@ -80,9 +81,7 @@ def _build(folder: Path) -> np.ndarray:
     with naming(folder / "ego_pose.json"):
         columns["ego"] = np.array([egos[token] for token in ego_tokens], float).reshape(len(rows), 7)
 
-    index = np.empty(len(rows), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
-    for name, column in columns.items():
-        index[name] = column
+    index = records_of(columns, len(rows))
     index.flags.writeable = False
     return index
 

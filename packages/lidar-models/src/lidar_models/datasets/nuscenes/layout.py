@@ -1,5 +1,6 @@
 """What nuScenes' segmentation and detection benchmarks share: scans, splits and poses."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
@@ -14,8 +15,8 @@ from lidar_models.structures.cloud import Cloud
 class NuScenesLayout(Layout[Sweep]):
     """The official tree. Scans may be missing, except from the test split."""
 
-    def __init__(self, root: Path) -> None:
-        self.tables = NuScenesTables(root)
+    def __init__(self, root: str | PathLike) -> None:
+        self.tables = NuScenesTables(Path(root))
 
     def frames(self, split: str) -> list[Sweep]:
         listed = self.tables.key_frames(split)

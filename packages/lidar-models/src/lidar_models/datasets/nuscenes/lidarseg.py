@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.checks import check_length, require_labels
+from lidar_models.datasets.base import Benchmark
+from lidar_models.datasets.checks import check_length
 from lidar_models.datasets.nuscenes.layout import NuScenesLayout
 from lidar_models.datasets.nuscenes.tables import Sweep
 from lidar_models.files.labels import decode_ids
@@ -45,32 +45,28 @@ class NuScenesLidarseg(NuScenesLayout, Benchmark[Sweep]):
     label_ids = tuple(range(1, len(RAW_IDS) + 1))
     absent_iou = None
 
-    def scans(self, split: str) -> Sequence[Scan]:
-        require_labels([self._label_file(frame) for frame in self.frames(split)], split)
-        return super().scans(split)
-
     def labels(self, frame: Sweep, points: int | None = None) -> np.ndarray:
-        return _read_ids(self._label_file(frame), list(RAW_IDS.values()), range(32), points)
+        return _read_ids(self.label_file(frame), list(RAW_IDS.values()), range(32), points)
 
     def earlier(self, frame: Sweep, count: int) -> Sequence[Sweep]:
         key_frames = (sweep for sweep in self.tables.before(frame) if sweep.is_key_frame and sweep.path.exists())
         return list(islice(key_frames, count))
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Sweep, np.ndarray]]) -> None:
-        name, ids = self._kit_name(split), np.array([*self.label_ids, _STAND_IN_ID], np.uint8)
+        name = self._kit_name(split)
+        ids = np.array([*self.label_ids, _STAND_IN_ID], np.uint8)
         with atomic(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr(f"{name}/submission.json", json.dumps({"meta": META}))
             for frame, labels in predictions:
                 archive.writestr(f"lidarseg/{name}/{frame.token}_lidarseg.bin", ids[labels].tobytes())
 
     def results(self, folder: Path, split: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        ids = [(label_id,) for label_id in self.label_ids]
         for frame in self.frames(split):
             truth = self.labels(frame)
             path = folder / "lidarseg" / self._kit_name(split) / f"{frame.token}_lidarseg.bin"
-            yield _read_ids(path, ids, range(1, len(ids) + 1), len(truth)), truth
+            yield _read_ids(path, self.label_ids, self.label_ids, len(truth)), truth
 
-    def _label_file(self, frame: Sweep) -> Path:
+    def label_file(self, frame: Sweep) -> Path:
         return self.tables.root / "lidarseg" / frame.version / f"{frame.token}_lidarseg.bin"
 
     def _kit_name(self, split: str) -> str:
@@ -78,5 +74,5 @@ class NuScenesLidarseg(NuScenesLayout, Benchmark[Sweep]):
         return ("mini_" if self.tables.version(split) == "v1.0-mini" else "") + split.lower()
 
 
-def _read_ids(path: Path, ids: Sequence[Sequence[int]], known: range, points: int | None) -> np.ndarray:
+def _read_ids(path: Path, ids: Sequence[Sequence[int] | int], known: Sequence[int], points: int | None) -> np.ndarray:
     return decode_ids(path, check_length(path, np.fromfile(path, np.uint8), points), ids, known)

@@ -12,7 +12,8 @@ from lidar_models.datasets.rgbd.filenames import RGBDFiles, frames_in
 from lidar_models.datasets.rgbd.frame import read_pair
 from lidar_models.datasets.splits import SPLIT_PARTS
 from lidar_models.datasets.sunrgbd import official_part
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.files.folders import absolute
+from lidar_models.structures.images import RGBD
 from lidar_models.support.settings import look_up
 
 _NAMES = "such as `color/7.jpg` and `depth/7.png`, or `7.color.jpg` and `7.depth.png`"
@@ -24,20 +25,18 @@ class RGBDFrames:
     classes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, root: str | PathLike) -> None:
-        self.root, sources = _absolute(root), dict[Path, list[RGBDFiles]]()
+        self.root = absolute(root)
+        sources: dict[Path, list[RGBDFiles]] = {}
         for folder in _folders(self.root):
             for frame in frames_in(folder):
                 # A raw SUN RGB-D frame is a folder of its own.
                 sources.setdefault(folder.parent.parent if frame.extrinsics else folder, []).append(frame)
         if not sources:
-            raise not_this_layout(Path(root), f"SUN RGB-D frames, nor colour and depth images with names {_NAMES}")
+            raise not_this_layout(root, f"SUN RGB-D frames, nor colour and depth images with names {_NAMES}")
         self._frames = [item for frames in sources.values() for item in zip(_parts(frames), frames, strict=True)]
 
     def frames(self, split: str) -> list[RGBDFiles]:
         return [frame for want in look_up(SPLIT_PARTS, split, "split") for part, frame in self._frames if part == want]
-
-    def pair(self, frame: RGBDFiles) -> RGBD:
-        return read_pair(frame)
 
     def pairs(self, split: str) -> Sequence[RGBD]:
         return OnDemand(self.frames(split), read_pair)
@@ -45,18 +44,13 @@ class RGBDFrames:
     @classmethod
     def read(cls, path: str | PathLike) -> RGBD:
         """The frame of one colour image, whose depth and intrinsics lie as they would in a data set."""
-        path = _absolute(path)
+        path = absolute(path)
         if not path.exists():
             raise FileNotFoundError(f"{path} does not exist")
         for frame in frames_in(path.parent):
             if frame.color == path:
                 return read_pair(frame)
         raise FileNotFoundError(f"{path} is not a colour image with a depth image of a matching name, {_NAMES}")
-
-
-def _absolute(path: str | PathLike) -> Path:
-    """Links keep their names, by which frames are paired."""
-    return Path(path).resolve() if ".." in Path(path).parts else Path(path).absolute()
 
 
 def _folders(root: Path) -> Iterator[Path]:

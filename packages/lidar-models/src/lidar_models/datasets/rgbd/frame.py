@@ -1,4 +1,4 @@
-"""Reads one frame's files as a picture, an upright cloud and the projection between them."""
+"""Reads one frame's files as an image, an upright cloud and the projection between them."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from PIL import Image
 from lidar_models.datasets.rgbd.filenames import RGBDFiles
 from lidar_models.datasets.sunrgbd import read_points
 from lidar_models.files.errors import naming
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.structures.images import RGBD
 
 TO_CAMERA = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # from right, forward, up to right, down, forward
 PLAUSIBLE_MEDIAN = (200, 15_000)  # of a frame's depths, in millimetres
@@ -19,8 +19,8 @@ _FROM_ONE = np.outer((1, 1, 0), (0, 0, 1))  # SUN RGB-D counts pixels from 1
 
 
 def read_pair(frame: RGBDFiles) -> RGBD:
-    with naming(frame.color, OSError), Image.open(frame.color) as picture:
-        image = np.array(picture.convert("RGB"))
+    with naming(frame.color, OSError), Image.open(frame.color) as opened:
+        image = np.array(opened.convert("RGB"))
     if frame.is_extracted:
         with naming(frame.color_intrinsics):
             tilt, camera = _numbers(frame.color_intrinsics).reshape(2, 3, 3).transpose(0, 2, 1)
@@ -49,10 +49,10 @@ def _points(depth: np.ndarray, camera: np.ndarray) -> np.ndarray:
 
 
 def _read_depth(path: Path) -> np.ndarray:
-    with naming(path, OSError), Image.open(path) as picture:
-        if not picture.mode.startswith("I"):
-            raise ValueError(f"depth must be one 16-bit channel of millimetres, but the image's mode is {picture.mode}")
-        return np.asarray(picture).clip(0, 65535).astype(np.uint16)
+    with naming(path, OSError), Image.open(path) as opened:
+        if not opened.mode.startswith("I"):
+            raise ValueError(f"depth must be one 16-bit channel of millimetres, but the image's mode is {opened.mode}")
+        return np.asarray(opened).clip(0, 65535).astype(np.uint16)
 
 
 def _read_millimetres(path: Path) -> np.ndarray:

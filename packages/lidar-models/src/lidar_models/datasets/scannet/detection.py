@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -31,8 +32,8 @@ class ScanNetDetection(IndoorDetection):
 
     classes: ClassVar[tuple[str, ...]] = tuple(_IDS)
 
-    def __init__(self, root: Path) -> None:
-        folder = root.absolute()
+    def __init__(self, root: str | PathLike) -> None:
+        folder = Path(root).absolute()
         prepared = [sorted(place.glob(f"[!.]*{_VERTICES}")) for place in (folder, folder / PREPARED)]
         self._frames = prepared[0] or prepared[1] or subfolders(folder if folder.name == "scans" else folder / "scans")
         if not self._frames:

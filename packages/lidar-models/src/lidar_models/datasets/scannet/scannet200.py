@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lidar_models.datasets.checks import check_length
-from lidar_models.datasets.scannet.scene import CATEGORY_TABLE, read_categories, read_objects
+from lidar_models.datasets.scannet.scene import read_category_ids
 from lidar_models.datasets.scannet.segmentation import ScanNet
 
 _IDS = """1 2 3 4 5 6 7 8 9 10 11 13 14 15 16 17 18 19 21 22 23 24 26 27 28 29 31 32 33 34 35 36 38 39 40 41 42 44 45 46
@@ -45,6 +44,4 @@ class ScanNet200(ScanNet):
         return scene / f"{scene.name}.aggregation.json"
 
     def raw_labels(self, scene: Path, points: int | None) -> np.ndarray:
-        ids, (objects, categories) = read_categories(scene.parent.parent / CATEGORY_TABLE, "id"), read_objects(scene)
-        stored = np.array([*(ids.get(category, 0) for category in categories), 0])[objects]
-        return self.decoded(self.raw_label_file(scene), check_length(self.raw_label_file(scene), stored, points))
+        return self.decode(self.raw_label_file(scene), read_category_ids(scene, "id"), points)

@@ -45,7 +45,12 @@ def read_nyu40_ids(scene: Path) -> np.ndarray:
         mesh = _read_ply(path)
         with naming(path):
             return mesh["metadata"]["_ply_raw"]["vertex"]["data"]["label"].ravel().astype(np.int64)
-    ids = read_categories(scene.parent.parent / CATEGORY_TABLE)
+    return read_category_ids(scene, "nyu40id")
+
+
+def read_category_ids(scene: Path, column: str) -> np.ndarray:
+    """(N,) each vertex's id in a column of the category table, from the annotation's JSON files; 0 for none."""
+    ids = read_categories(scene.parent.parent / CATEGORY_TABLE, column)
     objects, categories = read_objects(scene)
     return np.array([*(ids.get(category, 0) for category in categories), 0])[objects]
 

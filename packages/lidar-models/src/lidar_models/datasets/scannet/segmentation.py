@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +34,9 @@ class ScanNet(IndoorBenchmark):
     prepared_labels = "segment20.npy"
     result_ids = range(41)  # any other in a result file is a mistake
 
-    def __init__(self, root: Path) -> None:
-        self.root = root.absolute().parent if root.absolute().name == "scans" and root.is_dir() else root.absolute()
+    def __init__(self, root: str | PathLike) -> None:
+        folder = Path(root).absolute()
+        self.root = folder.parent if folder.name == "scans" and folder.is_dir() else folder
         if not any((self.root / name).is_dir() for name in ("scans", "scans_test", "train", "val", "test")):
             raise not_this_layout(root, "`scans` folder, as ScanNet does, nor Pointcept's `train`, `val` or `test`")
 
@@ -49,11 +51,10 @@ class ScanNet(IndoorBenchmark):
 
     def raw_labels(self, scene: Path, points: int | None) -> np.ndarray:
         """As in the official script, every id but the twenty is ignored, even one that NYU40 does not have."""
-        path = label_file(scene)
-        return self.decoded(path, check_length(path, read_nyu40_ids(scene), points))
+        return self.decode(label_file(scene), read_nyu40_ids(scene), points)
 
-    def decoded(self, path: Path, stored: np.ndarray, known: range = range(2**16)) -> np.ndarray:
-        return decode_ids(path, stored, [(label_id,) for label_id in self.label_ids], known)
+    def decode(self, path: Path, stored: np.ndarray, points: int | None, known: range = range(2**16)) -> np.ndarray:
+        return decode_ids(path, check_length(path, stored, points), self.label_ids, known)
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Path, np.ndarray]]) -> None:
         lines = np.array([f"{label_id}\n" for label_id in (*self.label_ids, 0)], object)
@@ -66,7 +67,7 @@ class ScanNet(IndoorBenchmark):
             truth, path = self.labels(scene), folder / f"{scene.name}.txt"
             with naming(path, OverflowError):
                 ids = np.array(path.read_text("utf-8-sig").split(), np.int64)
-            yield self.decoded(path, check_length(path, ids, len(truth)), self.result_ids), truth
+            yield self.decode(path, ids, len(truth), self.result_ids), truth
 
     def _scenes(self, part: str) -> list[Path]:
         if prepared := scene_folders(self.root / part):

@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from lidar_models.datasets.base import Benchmark, Scan
-from lidar_models.datasets.checks import check_length, not_this_layout, require_labels
+from lidar_models.datasets.base import Benchmark
+from lidar_models.datasets.checks import check_length, not_this_layout
 from lidar_models.datasets.waymo.masks import read_masks
 from lidar_models.datasets.waymo.parquet import ParquetFrames, TopReturn, component_file, top_returns
 from lidar_models.datasets.waymo.submission import Submission, read_details, write_submission
@@ -64,10 +65,11 @@ class Waymo(Benchmark[Frame]):
     label_ids = tuple(range(1, len(CLASSES) + 1))
     absent_iou = 1.0
 
-    def __init__(self, root: Path) -> None:
-        if not any((root / name).is_dir() for name in _FOLDERS):
+    def __init__(self, root: str | PathLike) -> None:
+        self.root = Path(root).absolute()
+        if not any((self.root / name).is_dir() for name in _FOLDERS):
             raise not_this_layout(root, "`training`, `validation` or `testing` folder, as Waymo's layout does")
-        self.root, self.parquet = root.absolute(), ParquetFrames()
+        self.parquet = ParquetFrames()
 
     def frames(self, split: str) -> Sequence[Frame]:
         sources = [
@@ -78,9 +80,8 @@ class Waymo(Benchmark[Frame]):
             self._require_test_segments({frame.segment for frame in frames})
         return frames
 
-    def scans(self, split: str) -> Sequence[Scan]:
-        require_labels([_label_file(frame) for frame in self.frames(split)], split)
-        return super().scans(split)
+    def label_file(self, frame: Frame) -> Path:
+        return frame.folder / "segment.npy" if frame.prepared else component_file(frame.source, "lidar_segmentation")
 
     def cloud(self, frame: Frame) -> Cloud:
         if frame.prepared:
@@ -89,7 +90,7 @@ class Waymo(Benchmark[Frame]):
         return Cloud(points.xyz.copy(), np.tanh(points.intensity), 1.0)
 
     def labels(self, frame: Frame, points: int | None = None) -> np.ndarray:
-        path = _label_file(frame)
+        path = self.label_file(frame)
         if frame.prepared:
             return read_scene_labels(path, len(CLASSES), points)
         images = self.parquet.top_images(frame.source, "lidar_segmentation", frame.timestamp)
@@ -178,10 +179,6 @@ def _sources(folder: Path) -> list[Path]:
     return prepared
 
 
-def _label_file(frame: Frame) -> Path:
-    return frame.folder / "segment.npy" if frame.prepared else component_file(frame.source, "lidar_segmentation")
-
-
 def _point_labels(path: Path, images: list[np.ndarray], top: list[TopReturn], points: int) -> np.ndarray:
     """From the class ids of both top returns. The other LiDARs' points get -1."""
     ids = np.zeros(points, np.int64)
@@ -189,7 +186,7 @@ def _point_labels(path: Path, images: list[np.ndarray], top: list[TopReturn], po
         if image.shape != pixels.shape:
             raise ValueError(f"{path}: holds a label image of {image.shape} for a range image of {pixels.shape}")
         ids[rows] = image[pixels]
-    return decode_ids(path, ids, [(label_id,) for label_id in Waymo.label_ids], range(len(CLASSES) + 1))
+    return decode_ids(path, ids, Waymo.label_ids, range(len(CLASSES) + 1))
 
 
 def _id_images(labels: np.ndarray, top: list[TopReturn]) -> list[np.ndarray]:

@@ -66,8 +66,7 @@ def encode_detections(found: Boxes, classes: Sequence[str]) -> bytes:
 
 def encode_box_lines(found: Boxes, classes: Sequence[str]) -> str:
     """With the score last."""
-    assert found.scores is not None
-    rows = zip(found.boxes.tolist(), found.box_labels.tolist(), found.scores.tolist(), strict=True)
+    rows = zip(found.boxes.tolist(), found.box_labels.tolist(), found.required_scores.tolist(), strict=True)
     names = ["_".join(name.split()) for name in classes]
     return "".join(f"{' '.join(f'{x:.4f}' for x in box)} {names[label]} {score:.6f}\n" for box, label, score in rows)
 

@@ -46,7 +46,10 @@ def parse_box_lines(text: str, columns: Sequence[str] = ()) -> StoredBoxes:
         with suppress(ValueError):
             numbers = [[*map(float, cells[:6]), 0, 0, float(cells[6])] for cells in plain]
             return StoredBoxes.of(LINES, [cells[7] for cells in plain], numbers)
-    roles, names, rows, titles = column_roles(columns), list[str](), list[list[float]](), list[str]()
+    roles = column_roles(columns)
+    names: list[str] = []
+    rows: list[list[float]] = []
+    titles: list[str] = []  # for each line taken as a title, the error to raise if no box follows
     for number, line in enumerate(text.splitlines(), 1):
         if len(line) > LONGEST_LINE:
             raise ValueError(f"line {number} is past the limit of {LONGEST_LINE} characters")
@@ -61,12 +64,12 @@ def parse_box_lines(text: str, columns: Sequence[str] = ()) -> StoredBoxes:
             is_header = len(cells) >= 7 and len(known) >= 3
             if is_header and not roles and any(role != USUAL[place] for place, role in known.items() if place < 8):
                 raise ValueError(f"line {number} names the columns {line[:80]!r}; give their roles in data.box_columns")
-            titles = [] if is_header else [*titles, _complaint(number, line, roles)]
+            titles = [] if is_header else [*titles, _error_message(number, line, roles)]
         elif box := _box(cells, roles):
             names.append(box[0])
             rows.append(box[1])
         else:
-            raise ValueError(_complaint(number, line, roles))
+            raise ValueError(_error_message(number, line, roles))
     if titles and not rows:  # some other text, which must not pass for a frame with no objects
         raise ValueError(titles[0])
     return StoredBoxes.of(LINES, names, rows)
@@ -139,21 +142,21 @@ def _box(cells: list[str], roles: tuple[str, ...]) -> tuple[str, list[float]] | 
     return " ".join(words).strip(), [box["x"], box["y"], z, *(box[side] for side in SIZE), *rotation]
 
 
-def _complaint(number: int, line: str, roles: tuple[str, ...]) -> str:
+def _error_message(number: int, line: str, roles: tuple[str, ...]) -> str:
     """What a line should be, and which other convention it seems to follow."""
-    complaint = f"line {number} must be `{' '.join(roles or USUAL)}`, but is {line[:80]!r}"
+    message = f"line {number} must be `{' '.join(roles or USUAL)}`, but is {line[:80]!r}"
     cells = _cells(line)
     shape = "".join("n" if _NUMBER.fullmatch(cell) else "w" for cell in cells)
     place, setting = "x,y,z,length,width,height", "set data.box_columns="
     if roles:
-        return complaint
+        return message
     if re.fullmatch("wn{14,15}", shape):
         return (
-            f"{complaint}. That is KITTI's form: {setting}kitti for boxes in a camera's frame, which need its "
+            f"{message}. That is KITTI's form: {setting}kitti for boxes in a camera's frame, which need its "
             "calibration, or kitti_untransformed for labelCloud's in the cloud's frame"
         )
     if re.fullmatch("w+n{7,8}", shape) or (shape == "n" * 8 and is_whole(cells[0])):
-        return f"{complaint}. If the class comes first, {setting}class,{place},yaw"
+        return f"{message}. If the class comes first, {setting}class,{place},yaw"
     for pattern, convention, rest in (
         ("n{9}(w+n?|n)", "three angles", ",roll,pitch,yaw,class"),
         ("n{10}(w+n?|n)", "a quaternion", ",qw,qx,qy,qz,class"),
@@ -161,5 +164,5 @@ def _complaint(number: int, line: str, roles: tuple[str, ...]) -> str:
         ("n{7}", "no class", ",yaw"),
     ):
         if re.fullmatch(pattern, shape):
-            return f"{complaint}. If it has {convention}, {setting}{place}{rest}, or whichever order it has"
-    return f"{complaint}. Other columns can be named with data.box_columns"
+            return f"{message}. If it has {convention}, {setting}{place}{rest}, or whichever order it has"
+    return f"{message}. Other columns can be named with data.box_columns"

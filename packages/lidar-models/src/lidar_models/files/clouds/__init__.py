@@ -75,7 +75,8 @@ def read_cloud(
         [[1.0, 2.0, 3.0]]
     """
     path = path if isinstance(path, Path) else Path(path)
-    suffix, metres = path.suffix.lower(), 1 if unit is None else metres_per(unit)
+    suffix = path.suffix.lower()
+    metres = 1 if unit is None else metres_per(unit)
     if (suffix not in FORMATS or path.is_dir()) and is_scene_folder(path):
         cloud = read_scene_folder(path)
     elif suffix not in FORMATS:
@@ -85,7 +86,7 @@ def read_cloud(
             cloud = FORMATS[suffix].read(path, Hints(columns or None, label_field, unit))
             if unit is None and cloud.xyz.itemsize == 8 and _are_degrees(cloud.xyz):
                 raise ValueError("its x and y look like degrees; reproject it, say to UTM, or confirm with --unit m")
-        if suffix != ".npz":
+        if suffix != ".npz":  # the other readers apply the unit themselves
             return cloud
     return cloud if metres == 1 else replace(cloud, xyz=cloud.xyz.astype(np.float64) * metres)
 
@@ -114,7 +115,8 @@ def check_field(source: Path, field: str, values: np.ndarray, *, columns: Column
         values: every id that may be written, with the one for rows that are no return.
         columns: as for `read_cloud`.
     """
-    write, values = FORMATS[source.suffix.lower()].write, np.asarray(values)
+    write = FORMATS[source.suffix.lower()].write
+    values = np.asarray(values)
     with source.open("rb") as file:  # a survey is slow to read, and a new field always fits
         is_new = field.startswith(RESULT_FIELD) and field.encode() not in file.read(2**16)
     cloud = None if is_new or write is las_copy.write else read_cloud(source, columns=columns)
@@ -151,11 +153,6 @@ def holds_clouds(path: Path) -> bool:
     return path.is_dir() and not is_scene_folder(path)
 
 
-def find_clouds(path: Path) -> list[Path]:
-    """A cloud itself, or all those in and below a folder, with `scan9` before `scan10`."""
-    return list_folder(path).clouds
-
-
 def list_folder(path: Path) -> Listing:
     """The clouds in and below a folder, and the files that look like data but are not read.
 
@@ -164,17 +161,14 @@ def list_folder(path: Path) -> Listing:
 
     Returns:
         `clouds`, damaged ones too, and `passed_over`: tables with no x, y and z, `.txt` files beside clouds of other
-        formats, and formats that cannot be read. Label files and pictures are in neither.
+        formats, and formats that cannot be read. Label files and images are in neither.
     """
     files = find_files(path, skipping=_LABEL_FOLDERS)
     if not holds_clouds(path):
         return Listing([path], [])
     scenes = {file.parent for file in files if file.name == "coord.npy"}
-    files = [
-        file
-        for file in files
-        if file.suffix.lower() in (*FORMATS, *_UNREADABLE) and not file.name.endswith(_VOTENET_LABELS)
-    ]
+    files = [file for file in files if file.suffix.lower() in (*FORMATS, *_UNREADABLE)]
+    files = [file for file in files if not file.name.endswith(_VOTENET_LABELS)]
     files = list(dict.fromkeys(file.parent if file.parent in scenes else file for file in files))
     files = _without_label_files(files)
     readable = [file for file in files if file in scenes or file.suffix.lower() in FORMATS]

@@ -102,16 +102,14 @@ def parse_columns(columns: str | Sequence[str]) -> np.dtype:
         >>> parse_columns("float64:x,y,z,float32:_").descr
         [('x', '<f8'), ('y', '<f8'), ('z', '<f8'), ('column4', '<f4')]
     """
-    words = (
-        re.split(r"[,;]" if re.search("[,;]", columns) else " +", columns.strip())
-        if isinstance(columns, str)
-        else columns
-    )
+    if isinstance(columns, str):
+        columns = re.split("[,;]" if re.search("[,;]", columns) else " +", columns.strip())
     kind = "float32"
     row: dict[str, np.dtype] = {}
-    for number, word in enumerate(words, 1):
+    for number, word in enumerate(columns, 1):
         given, _, name = (part.strip() for part in word.rpartition(":"))
-        kind, name = given.lower() or kind, f"column{number}" if name in ("_", "-") else name
+        kind = given.lower() or kind
+        name = f"column{number}" if name in ("_", "-") else name
         if kind not in TYPES:
             raise ValueError(
                 f"--columns has {word!r}; a type goes first, as in float64:x, and is one of {', '.join(TYPES)}"
@@ -145,7 +143,7 @@ def array_cloud(rows: Any, hints: Hints = Hints(), results: int = 0) -> Cloud:  
     rows = np.asarray(rows)
     if rows.dtype.names:
         return named_cloud(columns_of(rows.ravel()), hints)
-    # The limit tells an organised cloud from a picture with its channels first.
+    # The limit tells an organised cloud from an image with its channels first.
     is_organised = rows.ndim == 3 and rows.shape[2] <= 16
     if not (rows.ndim == 2 or is_organised) or rows.shape[-1] < 3 or rows.dtype.kind not in "fiu":
         raise ValueError(f"expected rows of x, y, z and intensity, but got {rows.dtype} of shape {rows.shape}")

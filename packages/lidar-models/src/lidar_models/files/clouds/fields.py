@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -72,10 +72,15 @@ def with_field(records: np.ndarray, field: str, values: np.ndarray) -> np.ndarra
     """A copy of structured rows, with a field set or added."""
     columns = columns_of(records)
     columns[field] = as_type(values, columns[field].dtype, field) if field in columns else values
-    joined = np.empty(len(records), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
+    return records_of(columns, len(records))
+
+
+def records_of(columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+    """Join columns of `count` rows into a structured array."""
+    records = np.empty(count, [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
     for name, column in columns.items():
-        joined[name] = column
-    return joined
+        records[name] = column
+    return records
 
 
 def as_type(values: np.ndarray, dtype: np.dtype, field: str) -> np.ndarray:

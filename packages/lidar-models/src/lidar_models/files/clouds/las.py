@@ -15,7 +15,7 @@ from lidar_models.structures.cloud import Cloud
 
 UNDESCRIBED = "ExtraBytes"  # laspy's name for bytes that no record describes
 HORIZONTAL_UNIT_KEY, VERTICAL_SYSTEM_KEY, VERTICAL_UNIT_KEY = 3076, 4096, 4099  # among GeoTIFF's keys
-UNIT_CODES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}  # EPSG's, in metres
+UNIT_CODES = {9001: 1.0, 9002: metres_per("ft"), 9003: metres_per("usft")}  # EPSG's, in metres
 _IMPORTED_IN = os.getpid()
 
 
@@ -33,11 +33,9 @@ class _Fields(Mapping[str, np.ndarray]):
 
         if name not in self.names:
             raise KeyError(name)
-        return (
-            self.axes[name]
-            if name in self.axes
-            else np.asarray(laspy.ScaleAwarePointRecord(self.rows, *self.header)[name])
-        )
+        if name in self.axes:
+            return self.axes[name]
+        return np.asarray(laspy.ScaleAwarePointRecord(self.rows, *self.header)[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names)

@@ -61,13 +61,10 @@ def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hin
             records = _described(records, old_format, field)
         laszip = None
         if header.are_points_compressed:
-            laszip = lazrs.LazVlr.new_for_compression(
-                old_format.id, old_format.num_extra_bytes + added, _is_copc(records)
-            )
-            records = [
-                _with_content(record, laszip.record_data()) if kind_of(record) == LASZIP else record
-                for record in records
-            ]
+            extra_bytes = old_format.num_extra_bytes + added
+            laszip = lazrs.LazVlr.new_for_compression(old_format.id, extra_bytes, _is_copc(records))
+            content = laszip.record_data()
+            records = [_with_content(record, content) if kind_of(record) == LASZIP else record for record in records]
         struct.pack_into("<II", head, POINTS_AT, len(head) + sum(map(len, records)) + len(padding), len(records))
         struct.pack_into("<H", head, POINT_SIZE, old_format.size + added)
         copy.writelines([head, *records, padding])
@@ -93,10 +90,8 @@ def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hin
         if old_chunks:
             copy.seek(start)
             new_chunks = lazrs.read_chunk_table(copy, laszip)
-            moves = dict(
-                zip(_places(header.offset_to_point_data, old_chunks), _places(start, new_chunks), strict=False)
-            )
-            _move_copc_index(copy, len(head) + VLR.size, shift, {old: new for (old, _), new in moves.items()})
+            moves = zip(_places(header.offset_to_point_data, old_chunks), _places(start, new_chunks), strict=False)
+            _move_copc_index(copy, len(head) + VLR.size, shift, {old: new for (old, _), new in moves})
 
 
 def _is_copc(records: list[bytes]) -> bool:

@@ -18,8 +18,9 @@ NUSCENES_SCALE = 255.0
 
 
 def read(path: Path, hints: Hints) -> Cloud:
-    size, is_nuscenes = path.stat().st_size, path.name.lower().endswith(".pcd.bin")
-    check_count(size // 20, size)
+    size = path.stat().st_size
+    is_nuscenes = path.name.lower().endswith(".pcd.bin")
+    check_count(size // 20, size)  # the limit on points, taking rows of five floats
     if hints.columns is not None:
         row = parse_columns(hints.columns)
         if size % row.itemsize:
@@ -36,16 +37,13 @@ def read(path: Path, hints: Hints) -> Cloud:
             f"{size} bytes is not a whole number of rows of {width} floats; the file may be cut off, "
             "or have another row width, which --columns (data.columns) gives"
         )
-    if hints.label_field or hints.unit:
-        cloud = array_cloud(rows, hints)
+    cloud = array_cloud(rows, hints) if hints.label_field or hints.unit else Cloud(rows[:, :3], rows[:, 3])
+    if width == 4 or hints.label_field:
         return replace(cloud, intensity_scale=NUSCENES_SCALE) if is_nuscenes else cloud
-    xyz, intensity = rows[:, :3], rows[:, 3]
-    if width == 4:
-        return Cloud(xyz, intensity)
     if is_nuscenes:
-        return Cloud(xyz, intensity, NUSCENES_SCALE, rings=rows[:, 4])
-    scale = NUSCENES_SCALE if 1 < intensity.max() <= NUSCENES_SCALE else None  # another sensor's may be on any scale
-    return Cloud(xyz, intensity, scale, rings=if_rising(rows[:, 4], xyz))
+        return replace(cloud, intensity_scale=NUSCENES_SCALE, rings=rows[:, 4])
+    scale = NUSCENES_SCALE if 1 < rows[:, 3].max() <= NUSCENES_SCALE else None  # another sensor's may be on any scale
+    return replace(cloud, intensity_scale=scale, rings=if_rising(rows[:, 4], cloud.xyz))
 
 
 def fits_columns(path: Path, columns: Sequence[str]) -> bool:

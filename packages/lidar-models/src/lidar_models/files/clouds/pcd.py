@@ -14,6 +14,7 @@ from lidar_models.files.clouds.fields import as_type, check_count, columns_of, w
 from lidar_models.structures.cloud import Cloud
 
 LZF_BEST_RATIO = 88
+MAX_VALUES = 10_000  # for each point
 PADDING = "#$%&~~"  # how pypcd4's names for `_` fields begin
 PER_FIELD = "FIELDS", "SIZE", "TYPE", "COUNT"
 
@@ -61,15 +62,11 @@ def _header(file: BinaryIO) -> Any:
         raise ValueError(f"its header's {str(error.errors()[0]['loc'][0]).upper()} is missing or wrong") from None
     if not len(header.fields) == len(header.size) == len(header.type) == len(header.count):
         raise ValueError("its header's FIELDS, SIZE, TYPE or COUNT has a character that PCD does not allow")
-    if any(
-        size not in ((4, 8) if kind == "F" else (1, 2, 4, 8))
-        for kind, size in zip(header.type, header.size, strict=True)
-    ):
-        raise ValueError("its header has a SIZE that its TYPE does not allow")
-    if sum(header.count) > records.MAX_HEADER_LINES:
-        raise ValueError(
-            f"its points have {sum(header.count):,} values, past the limit of {records.MAX_HEADER_LINES:,}"
-        )
+    for kind, size in zip(header.type, header.size, strict=True):
+        if size not in ((4, 8) if kind == "F" else (1, 2, 4, 8)):
+            raise ValueError("its header has a SIZE that its TYPE does not allow")
+    if sum(header.count) > MAX_VALUES:
+        raise ValueError(f"its points have {sum(header.count):,} values, past the limit of {MAX_VALUES:,}")
     return header
 
 
@@ -77,12 +74,9 @@ def _body(file: BinaryIO, header: Any) -> np.ndarray:
     from pypcd4 import PointCloud
 
     dtype = header.build_dtype()
-    if header.data == "ascii":
-        rows = records.read_lines(file, dtype, header.points)
-        records.check_end(file, header.points)
-        return rows
-    if header.data == "binary" or not header.points:
-        rows = records.read_binary(file, dtype, header.points)
+    if header.data in ("ascii", "binary") or not header.points:
+        read_rows = records.read_lines if header.data == "ascii" else records.read_binary
+        rows = read_rows(file, dtype, header.points)
         records.check_end(file, header.points)  # PCL pads with zeros
         return rows
     packed, size = struct.unpack("<II", file.read(8).ljust(8, b"\xff"))

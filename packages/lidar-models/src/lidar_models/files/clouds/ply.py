@@ -53,15 +53,15 @@ def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hin
 
 def _header(file: BinaryIO) -> Header:
     lines = records.read_header(file, "end_header")
-    encoding, elements, properties, end = "", list[list[str]](), list[tuple[str, str]](), 0
+    encoding, end = "", 0
+    elements: list[list[str]] = []
+    properties: list[tuple[str, str]] = []  # the vertices' names and types
     for number, line in enumerate(lines):
         keyword, *words = line.decode(errors="replace").split() or [""]
-        if keyword in ("format", "element", "property") and (
-            len(words) < 2 or (keyword == "element" and not words[1].isdecimal())
-        ):
-            raise ValueError(
-                f"line {number + 1} of its header is incomplete or wrong: {' '.join([keyword, *words])[:80]!r}"
-            )
+        is_short = keyword in ("format", "element", "property") and len(words) < 2
+        if is_short or (keyword == "element" and not words[1].isdecimal()):
+            shown = " ".join([keyword, *words])[:80]
+            raise ValueError(f"line {number + 1} of its header is incomplete or wrong: {shown!r}")
         if keyword == "format":
             encoding = words[0]
         elif keyword == "element" and (elements or words[0] == "vertex" or words[1] != "0"):

@@ -52,9 +52,7 @@ def read(path: Path, hints: Hints) -> Cloud:
 
 
 def _table(path: Path, dialect: Dialect) -> np.ndarray:
-    dtype = np.dtype(
-        [(name, "f8" if numeric else "O") for name, numeric in zip(dialect.fields, dialect.numeric, strict=True)]
-    )
+    dtype = np.dtype({"names": dialect.fields, "formats": ["f8" if numeric else "O" for numeric in dialect.numeric]})
     delimiter = dialect.separator.strip(" ") or None
     if all(dialect.numeric) and not dialect.counts_points and not dialect.decimal_comma:
         with suppress(ValueError):  # plain numbers need no tidying, which takes longer than reading them
@@ -71,20 +69,21 @@ def _table(path: Path, dialect: Dialect) -> np.ndarray:
 
 
 def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hints) -> None:
-    dialect, labels = _dialect(source, hints), iter(values.tolist())
-    names = dialect.fields
-    separator, column = dialect.separator, names.index(field) if field in names else None
+    dialect = _dialect(source, hints)
+    labels = iter(values.tolist())
+    names, separator = dialect.fields, dialect.separator
+    column = names.index(field) if field in names else None
     is_signed = dialect.header is None and (column is None or field.startswith(RESULT_FIELD))
     gap = re.escape(separator) if separator != " " else r"[ \t]+"
     between_cells = re.compile(rf'{gap}(?=(?:[^"]*"[^"]*")*[^"]*$)')
     with _open(source, "utf-8") as file, _open(target, "utf-8", "w") as copy:
         for number, line in _records(file):
             body = line.rstrip("\r\n")
-            ending, body = line[len(body) :], body.rstrip() if separator == " " else body
+            ending = line[len(body) :]
+            body = body.rstrip() if separator == " " else body
             if number == dialect.header and column is None:
-                line = (
-                    f"{body}{separator * (len(names) - len(_cells(body.lstrip('#/'), separator)) + 1)}{field}{ending}"
-                )
+                untitled = len(names) - len(_cells(body.lstrip("#/"), separator))
+                line = f"{body}{separator * (untitled + 1)}{field}{ending}"
             elif number >= dialect.start and _is_row(body) and not (dialect.counts_points and body.strip().isdecimal()):
                 label = f"{next(labels):+d}" if is_signed else str(next(labels))
                 if column is None:
@@ -104,11 +103,8 @@ def is_other_table(path: Path) -> bool:
         if _is_row(line) and (separator := _separator(line)):
             width, rows = len(_cells(line, separator)), rows + 1
             above = [_cells(title, separator) for title in lines[: lines.index(line)] if _is_row(title)]
-            if (
-                rows == 1
-                and separator != " "
-                and any(sum(map(bool, cells)) == width and _count_numbers(cells) < 2 for cells in above)
-            ):
+            has_header = any(sum(map(bool, cells)) == width and _count_numbers(cells) < 2 for cells in above)
+            if rows == 1 and separator != " " and has_header:  # which did not name x, y and z
                 return True
         elif any(_count_axes(_cells(line.lstrip("#/ "), separator)) == 3 for separator in SEPARATORS):
             return False
@@ -123,11 +119,8 @@ def _records(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         while '"' in line and line.count('"') % 2 and _OPEN_QUOTE.search(line.replace('""', "")) and _is_row(line):
             parts.append(next(numbered, (0, ""))[1])
             line += parts[-1]
-            if (
-                not parts[-1]
-                or len(parts) > FIRST_ROWS
-                or sum(_separator(part.replace('"', "")) is not None for part in parts) > 1
-            ):
+            points = sum(_separator(part.replace('"', "")) is not None for part in parts)
+            if not parts[-1] or len(parts) > FIRST_ROWS or points > 1:
                 raise ValueError(f"a quote that opens in line {number + 1} is not closed before the next point")
         yield number, line
 
@@ -136,7 +129,9 @@ class _Rows:
     """The lines that hold points, with decimal points and no empty cells. It remembers the last, for errors."""
 
     def __init__(self, file: TextIO, dialect: Dialect) -> None:
-        self.file, self.dialect, self.number, self.line, self.promised = file, dialect, 0, "", 0
+        self.file, self.dialect = file, dialect
+        self.number, self.line = 0, ""
+        self.promised = 0  # the points that a .pts file's counts add up to
 
     def __iter__(self) -> Iterator[str]:
         dialect, separator = self.dialect, self.dialect.separator
@@ -247,12 +242,8 @@ def _dialect(path: Path, hints: Hints) -> Dialect:
     counts_rows = len(rows) > 2 and any(columns[0] == list(map(str, range(one, one + len(rows)))) for one in (0, 1))
     if not is_named and len(kept) - results > 3 and counts_rows:
         raise ValueError("its first column may be x, or number the rows; add a header or --columns, such as id,x,y,z")
-    commas = (
-        row
-        for line in lines[start:]
-        if ('"' if separator == "," else ",") in line and _is_row(line)
-        for row in [_cells(line, separator)]
-    )
+    mark = '"' if separator == "," else ","  # between commas, only a quoted cell can hold one
+    commas = (_cells(line, separator) for line in lines[start:] if mark in line and _is_row(line))
     decimal_comma = any("," in cell for row in commas for cell in itertools.compress(row, numeric))
     fields = [name or f"column{number}" for number, name in enumerate(names, 1)]
     return Dialect(separator, header, start, fields, is_named, numeric, empty, decimal_comma, is_pts)
@@ -271,9 +262,8 @@ def _count_results(path: Path, start: int, separator: str, columns: Sequence[Seq
     if not count:
         return 0
     with _open(path) as file:  # the user's own labels may also start with many a -1
-        rows = (
-            list(filter(None, _cells(line, separator))) for line in itertools.islice(file, start, None) if _is_row(line)
-        )
+        lines = filter(_is_row, itertools.islice(file, start, None))
+        rows = (list(filter(None, _cells(line, separator))) for line in lines)
         cells = next((cells[-count:] for cells in rows if len(cells) > 3 and "-1" not in cells[-1:]), [])
     return sum(cell.startswith("+") for cell in cells)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from lidar_models.core.model import Model
 from lidar_models.models.modes import evaluating
 from lidar_models.structures.cloud import Cloud
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.structures.images import RGBD
 from lidar_models.transforms.pairs import Pair, fitted
 from mmae3d import PiMAEOutput
 

@@ -9,7 +9,7 @@ from lidar_models.core.model import Model
 from lidar_models.core.task import Options, Task
 from lidar_models.datasets import RGBDFrames
 from lidar_models.metrics.reconstruction import Errors, frame_errors, reconstruction_scores
-from lidar_models.structures.rgbd import RGBD
+from lidar_models.structures.images import RGBD
 from lidar_models.tasks.pretrain.learner import PretrainingLearner
 from lidar_models.tasks.pretrain.predictor import NO_PREDICTIONS, Autoencoder
 from lidar_models.tasks.pretrain.recipe import PretrainingRecipe
