@@ -89,15 +89,40 @@ OWN_LAYOUTS = {"segment": "own", "detect": "own-boxes"}  # by task
 
 
 def task_of(dataset: Any) -> str:
-    """What a data set, or its class, serves."""
+    """Tell which task a data set serves.
+
+    Args:
+        dataset: a data set, or its class.
+
+    Returns:
+        "segment", "detect", "pretrain", "detect-2d", "detect-mono" or "classify".
+
+    Example:
+        >>> task_of(KITTI), task_of(SemanticKITTI)
+        ('detect', 'segment')
+    """
     by_method = "detect" if hasattr(dataset, "scenes") else "pretrain" if hasattr(dataset, "pairs") else "segment"
     return getattr(dataset, "task", by_method)
 
 
 def open_dataset(data: Any, layout: str, own: OwnData | None = None, split: str = "train", **options: Any) -> Any:
-    """`data` itself; or if it is a path, the data set that lies there in `layout`, or else the user's own files.
+    """Open a folder as a data set.
 
-    `own` and `options` are for an `OwnFolder`.
+    Args:
+        data: a folder. Anything else is taken to be a data set already, and is returned as it is.
+        layout: a name in `DATASETS`. A folder of clouds in another layout is read as your own files.
+        own: how to read your own files.
+        split: the one that will be used.
+        **options: for `OwnScans` or `OwnScenes`.
+
+    Returns:
+        The data set.
+
+    Example:
+        >>> Path("sequences/08/velodyne").mkdir(parents=True)
+        >>> np.float32([[1, 2, 3, 0.5]]).tofile("sequences/08/velodyne/000000.bin")
+        >>> type(open_dataset(".", "semantickitti")).__name__
+        'SemanticKITTI'
     """
     if not isinstance(data, str | PathLike):
         return data

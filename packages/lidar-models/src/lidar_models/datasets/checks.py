@@ -1,4 +1,4 @@
-"""Small steps that several data sets' readers share."""
+"""The checks that several data sets share."""
 
 from collections.abc import Sized
 from os import PathLike
@@ -19,11 +19,13 @@ def not_this_layout(root: str | PathLike, lacks: str) -> FileNotFoundError:
 
 
 def check_length(path: Path, labels: np.ndarray, points: int | None) -> np.ndarray:
+    """Return a file's labels, or raise if its scan has another number of points."""
     if points not in (None, len(labels)):
         raise ValueError(f"{path}: holds {len(labels)} labels; its scan has {points} points")
     return labels
 
 
 def check_detections(split: str, frames: Sized, detections: Sized) -> None:
+    """Raise unless there are detections for each frame of a split."""
     if len(detections) != len(frames):
         raise ValueError(f"{split} has {len(frames)} frames, but there are detections for {len(detections)}")

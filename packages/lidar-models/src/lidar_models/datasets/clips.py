@@ -15,13 +15,15 @@ from lidar_models.structures.cloud import Cloud
 
 
 class Clip(NamedTuple):
+    """A cloud with its past frames (multi-sweep input)."""
+
     cloud: Cloud
     past: Sequence[Cloud] = ()  # the latest first; if there are any, all the clouds have poses
     labels: Any = None  # the cloud's `Boxes`, or a label for each of its points and then for each past point
 
 
 def labelled_clips(dataset: Any, split: str, past_frames: int) -> Sequence[Clip]:
-    """Of a `Dataset` or a `DetectionDataset`."""
+    """List a split of a `Dataset` or a `DetectionDataset` as clips, read on demand."""
     items = dataset.scenes(split) if hasattr(dataset, "scenes") else dataset.scans(split)
     if not past_frames:
         return OnDemand(items, _alone)
@@ -32,6 +34,7 @@ def labelled_clips(dataset: Any, split: str, past_frames: int) -> Sequence[Clip]
 
 
 def frame_clip(dataset: Layout, frame: Any, past_frames: int) -> Clip:
+    """Read a frame and those before it, without labels."""
     if not past_frames:
         return Clip(dataset.cloud(frame))
     earlier = _oldest_first(dataset, frame, past_frames)
@@ -79,5 +82,5 @@ def _scan_clip(dataset: Any, past_frames: int, frame: Any) -> Clip:
 
 
 def _oldest_first(dataset: Layout, frame: Any, past_frames: int) -> Sequence[Any]:
-    """The order to read in, since Waymo's files can only be decoded forwards."""
+    """The past frames in the order to read them in, since Waymo's files can only be decoded forwards."""
     return dataset.earlier(frame, past_frames)[::-1]

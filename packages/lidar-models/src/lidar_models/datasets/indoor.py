@@ -1,4 +1,4 @@
-"""What the indoor data sets share: each scene is a folder, as released or as Pointcept prepares it."""
+"""What the indoor data sets share."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from lidar_models.structures.cloud import Cloud
 
 
 class IndoorBenchmark(Benchmark[Path]):
-    """A frame is a scene's folder."""
+    """Indoor segmentation. A frame is a scene's folder, as released (raw) or as Pointcept prepares it."""
 
     prepared_labels: ClassVar[str]  # the label file in a prepared scene
 
@@ -43,6 +43,7 @@ class IndoorBenchmark(Benchmark[Path]):
 
 
 def scene_folders(folder: Path) -> list[Path]:
+    """List a folder's scenes, and refuse Pointcept's old pickles."""
     scenes = subfolders(folder)
     if not scenes and any(folder.glob("*.pth")):
         raise ValueError(
@@ -66,7 +67,7 @@ class IndoorDetection(DetectionBenchmark[Path]):
 
 
 def read_rows(path: Path, columns: int) -> np.ndarray:
-    """VoteNet's `_bbox.npy`."""
+    """Read VoteNet's `_bbox.npy`: (M, columns)."""
     rows = np.load(path)
     if rows.size and rows.shape[1:] != (columns,):
         raise ValueError(f"expected boxes of shape (M, {columns}), but got {rows.shape}")

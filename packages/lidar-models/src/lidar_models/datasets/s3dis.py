@@ -34,7 +34,20 @@ _CONTROL = rb"[\x00-\x08\x0e-\x1f]"
 
 
 class S3DIS(IndoorBenchmark):
-    """A folder with `Area_1` to `Area_6`, as released or as Pointcept prepares them. Rooms may be missing."""
+    """S3DIS's indoor semantic segmentation, in 13 classes. A frame is a room's folder.
+
+    Beside the usual splits it has "area1" to "area6" and "not-area1" to "not-area6", for six-fold validation.
+
+    Args:
+        root: the folder with `Area_1` to `Area_6`, as released or as Pointcept prepares them. Rooms may be missing.
+
+    Example:
+        >>> Path("Area_5/office_1/Annotations").mkdir(parents=True)
+        >>> _ = Path("Area_5/office_1/Annotations/wall_1.txt").write_text("1 2 3 255 0 0")
+        >>> data = S3DIS(".")
+        >>> [room.name for room in data.frames("area5")]
+        ['office_1']
+    """
 
     classes = CLASSES
     label_ids = tuple(range(1, len(CLASSES) + 1))

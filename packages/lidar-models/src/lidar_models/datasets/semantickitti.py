@@ -48,7 +48,19 @@ SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(r
 
 
 class SemanticKITTI(Benchmark[Path]):
-    """A folder with `sequences/SS/velodyne/*.bin` and `labels/*.label`. Sequences and frames may be missing."""
+    """SemanticKITTI's semantic segmentation, in 19 classes. A frame is a scan's path.
+
+    Args:
+        root: the folder with `sequences/SS/velodyne/*.bin` and `labels/*.label`, the one above it, or `sequences`
+            itself. Sequences and frames may be missing.
+
+    Example:
+        >>> Path("sequences/08/velodyne").mkdir(parents=True)
+        >>> np.float32([[1, 2, 3, 0.5]]).tofile("sequences/08/velodyne/000000.bin")
+        >>> data = SemanticKITTI(".")
+        >>> len(data.frames("val")), data.classes[:2]
+        (1, ('car', 'bicycle'))
+    """
 
     classes = CLASSES
     label_ids = tuple(ids[0] for ids in RAW_IDS.values())
@@ -110,7 +122,16 @@ class SemanticKITTI(Benchmark[Path]):
 
 
 class ScribbleKITTI(SemanticKITTI):
-    """The same tree with `scribbles` beside `labels` (Unal et al., CVPR 2022). Validation keeps the dense labels."""
+    """ScribbleKITTI (Unal et al., CVPR 2022): training takes the scribbles, and validation the dense labels.
+
+    Args:
+        root: SemanticKITTI's folder, with `scribbles` beside each training sequence's `labels`.
+
+    Example:
+        >>> Path("sequences").mkdir()
+        >>> ScribbleKITTI(".").label_file(Path("sequences/00/velodyne/000000.bin")).as_posix()
+        'sequences/00/scribbles/000000.label'
+    """
 
     def label_file(self, frame: Path) -> Path:
         scribbled = int(frame.parent.parent.name) in SPLITS["train"]

@@ -24,7 +24,15 @@ PREPARED = {part: f"sunrgbd_pc_bbox_votes_50k_v1_{part}" for part in ("train", "
 
 
 class SUNRGBD(IndoorDetection):
-    """The folder that holds VoteNet's folders or `sunrgbd_trainval`, or one of those. A frame is a cloud's path."""
+    """SUN RGB-D's indoor 3D detection, in 10 classes. A frame is a cloud's path.
+
+    Args:
+        root: the folder that holds VoteNet's prepared folders or `sunrgbd_trainval`, or one of those.
+
+    Example:
+        >>> len(SUNRGBD.classes), SUNRGBD.classes[:2]
+        (10, ('bed', 'table'))
+    """
 
     classes: ClassVar[tuple[str, ...]] = CLASSES
 
@@ -71,11 +79,12 @@ class SUNRGBD(IndoorDetection):
 
 
 def official_part(frame_id: str) -> str:
+    """The split of a frame's id: "train" or "val"."""
     return "val" if int(frame_id) <= LAST_VALIDATION_ID else "train"
 
 
 def read_points(path: Path) -> Cloud:
-    """VoteNet's `_pc.npz`, or the extraction's `.mat`."""
+    """Read VoteNet's `_pc.npz`, or the extraction's `.mat`."""
     if path.suffix != ".mat":
         return read_cloud(path)
     from scipy.io.matlab import MatReadError, loadmat

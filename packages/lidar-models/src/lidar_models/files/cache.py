@@ -24,7 +24,7 @@ def cached_arrays(name: str, count: int, build: Callable[[], Sequence[np.ndarray
 
 
 def _save(array: np.ndarray, path: Path) -> None:
-    """Through a folder of this process's own, since every rank of a distributed run may be saving the same array."""
+    """Save through a folder of this process's own, since every rank of a job may be saving the same array."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as private:
         with atomic(Path(private, path.name)) as draft, draft.open("wb") as file:

@@ -1,4 +1,4 @@
-"""KITTI's text files of matrices. Each comes back as 4 × 4, filled up from the identity."""
+"""KITTI's calibration and pose files. Each matrix comes back as 4 × 4, filled up from the identity."""
 
 from pathlib import Path
 

@@ -24,7 +24,7 @@ def naming(path: Path | str, *errors: type[Exception]) -> Iterator[None]:
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """The remedy names the extra's own packages, since asking pip for ours would search PyPI."""
+    """Import an optional dependency. The error names the extra's packages, since asking for ours would search PyPI."""
     try:
         return importlib.import_module(module)
     except ImportError:

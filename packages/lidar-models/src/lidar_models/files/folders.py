@@ -24,7 +24,7 @@ def find_files(path: Path, *, skipping: Collection[str] = ()) -> list[Path]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """The visible ones by name; none if `folder` is absent."""
+    """List a folder's visible subfolders by name; none if it is absent."""
     return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
 
 

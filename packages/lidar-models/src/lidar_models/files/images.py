@@ -13,7 +13,20 @@ SUFFIXES = ".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".w
 
 
 def read_image(path: str | PathLike) -> np.ndarray:
-    """(H, W, 3) uint8, turned upright as viewers show it."""
+    """Read an image file, turned upright by its EXIF orientation as viewers show it.
+
+    Args:
+        path: a JPEG, PNG, BMP, TIFF, PPM or WebP file with 8 bits a channel.
+
+    Returns:
+        (H, W, 3) uint8 red, green and blue.
+
+    Example:
+        >>> Image.new("RGB", (4, 3), "red").save("red.png")
+        >>> pixels = read_image("red.png")
+        >>> pixels.shape, pixels[0, 0].tolist()
+        ((3, 4, 3), [255, 0, 0])
+    """
     with naming(Path(path), OSError, Image.DecompressionBombError), Image.open(path) as image:
         if image.mode.startswith(("I", "F")):
             raise ValueError(f"an image needs 8 bits a channel, but its mode is {image.mode}; is it a depth image?")

@@ -34,12 +34,12 @@ class KittiObjects(Table):
 
 
 def read_objects(paths: Iterable[Path | None], *, scored: bool = False) -> KittiObjects:
-    """Label files, or if `scored`, result files. None stands for an empty one."""
+    """Read label files, or if `scored`, result files. None stands for an empty one."""
     return parse_objects(((path, read_utf8(path) if path else "") for path in paths), scored=scored)
 
 
 def parse_objects(texts: Iterable[tuple[object, str]], *, scored: bool = False) -> KittiObjects:
-    """The same from each file's name and content. All are parsed at once, since a benchmark has thousands."""
+    """Parse each file's name and content. All are parsed at once, since a benchmark has thousands."""
     files = [(source, text.lower().replace(",", " ").splitlines()) for source, text in texts]
     filled = [list(filter(str.strip, lines)) for _, lines in files]
     try:

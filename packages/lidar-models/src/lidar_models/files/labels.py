@@ -17,7 +17,7 @@ _NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?"
 
 
 def decode_ids(path: Path, stored: np.ndarray, ids: Sequence[Sequence[int] | int], known: Sequence[int]) -> np.ndarray:
-    """Labels (N,), where class c is stored as any of `ids[c]`, and -1 as any other number in `known`."""
+    """Map stored ids (N,) to labels. Class c is `ids[c]`, one id or several; any other id in `known` is -1."""
     table = np.full(2**16 + 2, _UNKNOWN)  # for the ids from -1, whose two ends stand for all beyond
     table[slice(known.start + 1, known.stop + 1) if isinstance(known, range) else np.add(known, 1)] = -1
     for label, numbers in enumerate(ids):
@@ -42,6 +42,7 @@ def read_stored_labels(path: Path) -> np.ndarray:
 
 
 def read_packed_labels(path: Path) -> np.ndarray:
+    """The class ids (N,) of a `.label` file, without their instance ids."""
     if path.stat().st_size % 4:
         raise ValueError("it is not a whole number of 32-bit labels; the file may be cut off")
     stored = np.fromfile(path, "<u4")

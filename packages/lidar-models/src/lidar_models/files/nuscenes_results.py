@@ -53,6 +53,7 @@ def headings(rotations: np.ndarray, turn: np.ndarray | None = None) -> np.ndarra
 
 
 def check_boxes(boxes: np.ndarray, source: object) -> np.ndarray:
+    """Return one sample's boxes, or raise if the kit would refuse them."""
     if len(boxes) > MOST_BOXES:
         raise ValueError(f"{source}: has {len(boxes)} boxes, but at most {MOST_BOXES} are allowed")
     for field in ("translation", "size", "rotation", "score"):
@@ -64,7 +65,7 @@ def check_boxes(boxes: np.ndarray, source: object) -> np.ndarray:
 
 
 def write_results(path: Path, results: Iterable[tuple[str, np.ndarray]]) -> None:
-    """Each sample's token and boxes. They are written as they come, since a whole split takes a gigabyte."""
+    """Write each sample's token and boxes as they come, since a whole split takes a gigabyte."""
     encode = TypeAdapter(Any).dump_json
     with atomic(path) as draft, draft.open("wb") as file:
         file.write(b'{"meta":%b,"results":{' % encode(META))

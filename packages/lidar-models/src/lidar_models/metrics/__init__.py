@@ -1,1 +1,1 @@
-"""The official metrics."""
+"""Metrics: arrays in, numbers out."""

@@ -11,7 +11,7 @@ KEYS = "ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"
 
 
 def coco_scores(labels: dict[str, Any], results: Sequence[dict[str, Any]]) -> dict[str, float | None]:
-    """In percent, for a COCO file's content and a list of results. None for a size that no label has."""
+    """COCO's APs in percent, for a label file's content and a list of results. None for a size with no labels."""
     coco, cocoeval = (import_extra(f"pycocotools.{name}", "images") for name in ("coco", "cocoeval"))
     with contextlib.redirect_stdout(io.StringIO()):
         truth, found = coco.COCO(), coco.COCO()

@@ -51,7 +51,10 @@ def detection_scores(
 
 
 def overlapping_pairs(detections: Sequence[Boxes], labels: Sequence[Boxes], overlap: Callable[..., Any]) -> Pairs:
-    """Rows among all detections and all labels of one frame, and their IoU; by detection and then falling IoU."""
+    """Find the (detection, label) pairs that may overlap: indices into all frames' boxes joined, and their IoU.
+
+    They are sorted by detection, and then by falling IoU.
+    """
     found, truth = (Boxes.concatenate(side).boxes.astype(np.float64) for side in (detections, labels))
     frames = [np.repeat(np.arange(len(side)), list(map(len, side))) for side in (detections, labels)]
     around = [squares(boxes[:, :2], np.hypot(boxes[:, 3], boxes[:, 4]) / 2) for boxes in (found, truth)]
@@ -77,12 +80,13 @@ def match(found: Boxes, truth: Boxes, pairs: Pairs, iou: float) -> np.ndarray:
 
 
 def average_precision(hits: np.ndarray, labels: int) -> float:
-    """In percent, for detections by falling score: the area under the best precision at each recall or a higher one."""
+    """AP in percent: the area under the precision envelope. `hits` marks the true positives, by falling score."""
     precision = hits.cumsum() / np.arange(1, len(hits) + 1)
     return float(100 * np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / labels)
 
 
 def _calibration(found: Boxes, truth: Boxes) -> dict[str, Any]:
+    """The calibration curve of matched boxes' σ, and its largest error."""
     if not len(found):
         return {}
     values = calibration_values(*(torch.tensor(x).double() for x in (found.boxes, found.sigmas, truth.boxes)))

@@ -1,4 +1,4 @@
-"""Few-shot accuracy. In each episode, a few examples of a few classes name the other images of those classes."""
+"""Few-shot accuracy: in each N-way K-shot episode, query images are classified by a support set."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,14 @@ import numpy as np
 
 
 def similarities(queries: np.ndarray, support: Sequence[np.ndarray]) -> np.ndarray:
-    """(queries, classes) the cosine to each class's mean direction, which is a linear classifier."""
+    """(queries, classes) the cosine similarity to each class's prototype: its support features' mean direction."""
     return _unit(queries) @ _unit(np.stack([_unit(own).mean(0) for own in support])).T
 
 
 def episode_scores(
     features: np.ndarray, labels: np.ndarray, *, ways: int, shots: Sequence[int], queries: int, episodes: int
 ) -> dict[str, float]:
-    """In percent, "5-way 1-shot/accuracy" and the half-width of its 95% confidence interval, ".../ci95"."""
+    """Accuracy in percent, as "5-way 1-shot/accuracy", and the half-width of its 95% interval, as ".../ci95"."""
     scores = {}
     classes = [features[labels == label] for label in np.unique(labels)]
     for count in shots:

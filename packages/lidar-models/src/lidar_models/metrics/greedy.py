@@ -27,7 +27,7 @@ def squares(centers: np.ndarray, radii: np.ndarray | float) -> np.ndarray:
 
 
 def match_greedily(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Which of the pairs (a, b) are matched, when each in turn is matched if both its sides are still free."""
+    """Match the pairs (a, b) in order, each if both its sides are still free. Returns a mask of the matched."""
     matched = np.zeros(len(a), bool)
     _match(matched, a, b, np.ones(a.max(initial=-1) + 1, bool), np.ones(b.max(initial=-1) + 1, bool))
     return matched
@@ -35,7 +35,7 @@ def match_greedily(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 @compiled
 def _fill_pairs(pairs: np.ndarray, starts: np.ndarray, ends: np.ndarray, a: np.ndarray, b: np.ndarray) -> int:
-    """Counts them all, and stores as many as fit."""
+    """Count the touching pairs, and store as many as fit."""
     count = 0
     for i in range(len(a)):
         for j in range(starts[i], ends[i]):

@@ -14,7 +14,7 @@ IOUS = {"ap25": 0.25, "ap50": 0.5}
 def average_precisions(
     detections: Sequence[Boxes], labels: Sequence[Boxes], classes: Sequence[str]
 ) -> dict[str, float]:
-    """In percent, under "ap25", "ap50" and keys such as "ap25/bed". A class without labels is left out.
+    """AP in percent, under "ap25", "ap50" and keys such as "ap25/bed". A class without labels is left out.
 
     By falling score, each detection claims the label of its class and frame that it overlaps most. It is right if
     their IoU is above the threshold and it is the first such claim; it has no second choice.
@@ -42,7 +42,7 @@ def average_precisions(
 
 
 def _claims(found: Boxes, truth: Boxes, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """For each detection, the row of the label that it claims, and their IoU."""
+    """For each detection, the index of the label of its class that it overlaps most, and their IoU."""
     a, b, ious = (column[found.box_labels[pairs[0]] == truth.box_labels[pairs[1]]] for column in pairs)
     claims, overlaps = np.zeros(len(found), np.int64), np.zeros(len(found))
     rows, best = np.unique(a, return_index=True)

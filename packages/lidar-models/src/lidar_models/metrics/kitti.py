@@ -30,13 +30,13 @@ class Pairs(NamedTuple):
 
 
 def average_precisions(labels: KittiObjects, results: KittiObjects) -> dict[str, float]:
-    """In percent, under keys like "Car/3d/moderate". There is no "aos" if a result has no alpha."""
+    """AP in percent, under keys like "Car/3d/moderate". There is no "aos" if a result has no alpha."""
     curves = precision_curves(labels, results)
     return {key: float(100 * curve[1:].mean()) for key, curve in curves.items()}
 
 
 def precision_curves(labels: KittiObjects, results: KittiObjects) -> dict[str, np.ndarray]:
-    """Under the same keys, the precision at each of the 41 recalls from 0 to 1."""
+    """The precision at each of the 41 recalls from 0 to 1, under keys like "Car/3d/moderate"."""
     regions, labels = labels[labels.types == "dontcare"], labels[labels.types != "dontcare"]
     overlaps = {"2d": _image_overlaps(labels, results), **_box_overlaps(labels, results)}
     covered = _image_overlaps(regions, results, of_union=False)
@@ -47,8 +47,8 @@ def precision_curves(labels: KittiObjects, results: KittiObjects) -> dict[str, n
     for name, (limit, neighbours) in CLASSES.items():
         is_label, is_result = labels.types == name.lower(), results.types == name.lower()
         takes_part = is_label | np.isin(labels.types, neighbours)
-        forgiven = np.zeros(len(results), bool)
-        forgiven[covered.result[covered.overlap > limit]] = True
+        in_dont_care = np.zeros(len(results), bool)
+        in_dont_care[covered.result[covered.overlap > limit]] = True
         for kind, pairs in overlaps.items():
             pairs = pairs.take((pairs.overlap > limit) & takes_part[pairs.label])
             for difficulty, (height, occlusion, truncation) in DIFFICULTIES.items():
@@ -56,7 +56,7 @@ def precision_curves(labels: KittiObjects, results: KittiObjects) -> dict[str, n
                 too_low = result_heights < height  # such a result, of whatever class, can use up a label
                 counted = is_result & ~too_low
                 candidates = pairs.take((is_result | too_low)[pairs.result])
-                penalised = counted & ~forgiven if kind == "2d" else counted
+                penalised = counted & ~in_dont_care if kind == "2d" else counted
                 precision, similarity = _curves(labels, results, candidates, is_label & clear, counted, penalised)
                 curves[name, kind, difficulty] = precision
                 if kind == "2d":
@@ -132,6 +132,6 @@ def _box_overlaps(labels: KittiObjects, results: KittiObjects) -> dict[str, Pair
 
 
 def _upright(boxes: np.ndarray) -> np.ndarray:
-    """With the camera's x, z and −y for axes. A result in 2D alone has sizes of −1, and so overlaps nothing."""
+    """Our (M, 7) boxes, with the camera's x, z and −y for axes. A 2D result has sizes of −1, and overlaps nothing."""
     (height, width, length), (x, y, z, rotation) = boxes[:, :3].clip(0).T, boxes[:, 3:].T
     return np.column_stack([x, z, height / 2 - y, length, width, height, -rotation])

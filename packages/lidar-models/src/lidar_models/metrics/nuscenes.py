@@ -58,7 +58,7 @@ def detection_scores(
 def _scored(
     name: str, frames: np.ndarray, boxes: np.ndarray, egos: np.ndarray, racks: tuple[np.ndarray, np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Without the boxes that are too far away, hold no point, or are cycles parked in a rack."""
+    """Apply the kit's filters: drop the boxes that are too far away, hold no point, or are cycles in a rack."""
     centers = boxes["translation"]
     kept = (_lengths(centers[:, :2] - egos[frames]) < RANGES.get(name, 50)) & (boxes["empty"] == 0)
     for frame, rack in zip(*racks, strict=True) if name in ("bicycle", "motorcycle") else ():
@@ -100,7 +100,7 @@ def _score_class(
 
 
 def _match_errors(name: str, labels: np.ndarray, detections: np.ndarray) -> dict[str, np.ndarray]:
-    """NaN where a label's velocity or attribute is unknown."""
+    """The five true-positive errors of each match; NaN where a label's velocity or attribute is unknown."""
     period = np.pi if name == "barrier" else 2 * np.pi
     shared = np.minimum(labels["size"], detections["size"]).prod(1)
     turns = headings(labels["rotation"]) - headings(detections["rotation"])

@@ -1,4 +1,4 @@
-"""How much inclination tells about a point's class, beside other ways to cut a scan."""
+"""LaserMix's spatial prior: how much a point's area of the scan tells about its class."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,7 @@ def partition_priors(
     areas: int = 8,
     pitch_degrees: tuple[float, float] | None = None,
 ) -> dict[str, SpatialPrior]:
-    """Those of as many inclination bands (from the top), azimuth sectors and random areas, over all the scans."""
+    """Count classes over all scans in `areas` inclination bands (from the top), azimuth sectors and random areas."""
     priors = dict.fromkeys(("inclination", "azimuth", "random"), SpatialPrior(np.zeros((areas, classes), np.int64)))
     random = np.random.default_rng(0)
     for cloud, labels in scans:

@@ -1,4 +1,4 @@
-"""The measures of a user's data that networks and recipes are fitted to."""
+"""Statistics of a user's data, which networks and recipes are fitted to."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ UNKNOWN_BEAMS = 64
 
 @dataclass(frozen=True)
 class Profile:
+    """The extent, lasers, input scales and box sizes of some training data."""
+
     survey: bool
     xyz: np.ndarray  # a sample of the points as a network gets them; of a survey, one recentred window
     beams: tuple[float, ...]  # the lasers' elevations in degrees, the highest first; or even steps, if none show
@@ -34,6 +36,7 @@ class Profile:
     def of(
         clouds: Iterable[Cloud], survey: bool, features: Sequence[str], objects: Boxes | None, classes: Sequence[str]
     ) -> "Profile":
+        """Measure a sample of each cloud's points, and all boxes."""
         samples, window = [], None
         for cloud in clouds:
             window = _window(cloud) if survey and window is None else window
@@ -70,6 +73,7 @@ class Profile:
 
     @property
     def azimuth_degrees(self) -> tuple[float, float]:
+        """The horizontal field of view."""
         angles = np.degrees(np.arctan2(self.xyz[:, 1], self.xyz[:, 0]))
         low, high = np.percentile(angles, [0.05, 99.95])
         return (-180, 180) if high - low > 300 else (float(np.floor(low)), float(np.floor(high) + 1))
@@ -80,23 +84,24 @@ class Profile:
         return [self.xyz] if self.survey or self.boxes is None or not len(self.boxes) else [self.xyz, self.boxes]
 
     def span(self, values: np.ndarray, share: float = 0.99) -> tuple[float, float]:
-        """Whole metres around that share of the values."""
+        """A range in whole metres that holds the middle `share` of the values."""
         low, high = np.quantile(values, [(1 - share) / 2, (1 + share) / 2])
         return float(np.floor(low)), float(np.floor(high) + 1)
 
     @property
     def spacing(self) -> float:
-        """Of a survey: metres between neighbouring points, in the bird's-eye view."""
+        """A survey's point spacing in the bird's-eye view, in metres."""
         return rounded(np.sqrt(self._area / len(self.xyz)))
 
     def tile_size(self, voxel_size: float) -> float:
+        """The edge, in metres, of a tile that holds about `TILE_VOXELS` voxels."""
         cells = np.floor((self.xyz - self.xyz.min(0)) / voxel_size).astype(np.int64)
         voxels = len(np.unique(np.ravel_multi_index(tuple(cells.T), tuple(cells.max(0) + 1))))
         return rounded(np.sqrt(TILE_VOXELS * self._area / voxels))
 
     @property
     def _area(self) -> float:
-        """That of the squares which hold points, where an evenly filled one has about 16."""
+        """The occupied area in the bird's-eye view, counted in cells that would hold about 16 evenly spread points."""
         xy = self.xyz[:, :2] - self.xyz[:, :2].min(0)
         edge = max(4 * np.sqrt(np.prod(np.diff(np.percentile(xy, [1, 99], axis=0), axis=0)) / len(xy)), 0.01)
         return float(len(np.unique((xy // edge) @ [1, 1j])) * edge**2)
@@ -112,21 +117,24 @@ def field_of(cloud: Cloud, name: str) -> np.ndarray:
 
 
 def rounded(value: float) -> float:
+    """Round to two significant digits."""
     return float(f"{value:.2g}")
 
 
 def _informative(columns: Sequence[np.ndarray], clouds: int) -> bool:
+    """Whether every cloud has this channel, and it varies."""
     return len(columns) == clouds and bool(np.ptp(np.concatenate(columns), axis=0).any())
 
 
 def _scale(values: np.ndarray) -> float:
-    """1 or 255 if the values fit those; otherwise what all but a few glints stay below."""
+    """A channel's full scale: 1 or 255 if the values fit those, and otherwise their 99.9th percentile."""
     sizes = np.abs(values.astype(np.float64))
     largest = sizes.max(initial=0)
     return 1.0 if largest <= 1 else 255.0 if 32 < largest <= 255 else rounded(max(np.percentile(sizes, 99.9), 1))
 
 
 def _window(cloud: Cloud) -> np.ndarray:
+    """About `WINDOW` neighbouring points from the middle of a survey, recentred."""
     xyz, some = cloud.xyz[cloud.returns()], sample_of(cloud, SAMPLE)[:, :2]
     if len(xyz) > WINDOW:
         middle = some[np.abs(some - np.median(some, axis=0)).max(1).argmin()]
@@ -136,6 +144,7 @@ def _window(cloud: Cloud) -> np.ndarray:
 
 
 def _beams(scan: Cloud) -> tuple[float, ...]:
+    """The lasers' elevations in degrees, the highest first."""
     xyz = scan.xyz.astype(np.float64)
     angles = np.degrees(np.arctan2(xyz[:, 2], np.hypot(xyz[:, 0], xyz[:, 1])))
     rings = scan.fields[name] if (name := find_field(scan.fields, RING)) else scan.rings

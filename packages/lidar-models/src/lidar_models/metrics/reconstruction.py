@@ -1,4 +1,4 @@
-"""How well hidden parts are predicted, beside two predictors that know nothing of their surroundings."""
+"""PiMAE's reconstruction errors on masked patches and groups, beside two baselines that use no context."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,12 +13,12 @@ MOST_FITTED = 2048  # groups that the mean shape is fitted to
 
 
 class Errors(NamedTuple):
-    """Of one frame. The fields of a modality that the model lacks are None."""
+    """One frame's errors. The fields of a modality that the model lacks are None."""
 
     image: float | None
     mean_color: float | None
     chamfer: float | None
-    groups: Tensor | None  # the true hidden ones
+    groups: Tensor | None  # the true masked groups
 
 
 def frame_errors(output: PiMAEOutput) -> Errors:
@@ -34,7 +34,7 @@ def frame_errors(output: PiMAEOutput) -> Errors:
 
 
 def hidden_pixels(patch_mask: Tensor, size: Sequence[int]) -> Tensor:
-    """(H, W), from a flag for each square patch."""
+    """(H, W) the masked pixels, from a flag for each square patch."""
     side = round((size[0] * size[1] / len(patch_mask)) ** 0.5)
     return patch_mask.view(size[0] // side, -1).repeat_interleave(side, 0).repeat_interleave(side, 1)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def confusion_matrix(results: Iterable[tuple[np.ndarray, np.ndarray]], classes: int) -> np.ndarray:
-    """Counts (classes, classes + 1) over pairs of predicted and true labels.
+    """The confusion matrix (classes, classes + 1) of each scan's predicted and true labels.
 
     Rows are the truth; points whose truth is -1 are left out. The last column holds the predictions of -1.
     """

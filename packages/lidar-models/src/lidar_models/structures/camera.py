@@ -1,4 +1,4 @@
-"""KITTI's left colour camera: what it sees of a scan, and boxes between its frame and the LiDAR's."""
+"""A camera calibrated to the LiDAR in KITTI's way: projection of points, and boxes between the two frames."""
 
 from itertools import combinations, product
 from typing import NamedTuple
@@ -21,18 +21,20 @@ class ProjectedBoxes(NamedTuple):
 
 
 class Camera(NamedTuple):
+    """A pinhole camera's extrinsics, projection and image size."""
+
     to_rectified: np.ndarray  # (4, 4) from the LiDAR
     projection: np.ndarray  # P2
     image_size: tuple[int, int]  # width and height
 
     @property
     def heading(self) -> float:
-        """The yaw that it looks along. KITTI's own is within a degree of 0, which is the custom to take for it."""
+        """The yaw of the optical axis. Up to 2 degrees count as 0, as is the custom for KITTI's own camera."""
         heading = float(np.arctan2(self.to_rectified[2, 1], self.to_rectified[2, 0]))
         return heading if abs(heading) > np.radians(2) else 0.0
 
     def project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the LiDAR's points (N, 3) that fall in the image, and their columns and rows there (2, K)."""
+        """Project points (N, 3). Returns the indices (K,) of those in the image, and their pixel x and y (2, K)."""
         matrix = (self.projection @ self.to_rectified)[:3]
         width, height = self.image_size
         with np.errstate(invalid="ignore"):  # points that are not finite fall outside
@@ -42,13 +44,13 @@ class Camera(NamedTuple):
         return rows, projected[:2, rows] / depth[rows]
 
     def lidar_boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """(M, 7) in the LiDAR's frame, from the boxes of `KittiObjects`."""
+        """Convert the boxes of `KittiObjects` to (M, 7) in the LiDAR's frame."""
         centers = _transform(np.linalg.inv(self.to_rectified), boxes[:, 3:6])
         centers[:, 2] += boxes[:, 0] / 2
         return np.column_stack([centers, boxes[:, 2::-1], _wrap(self.heading - boxes[:, 6] - np.pi / 2)])
 
     def view(self, boxes: np.ndarray) -> ProjectedBoxes:
-        """Of boxes (M, 7) in the LiDAR's frame. One is visible if it covers a pixel."""
+        """Project boxes (M, 7) from the LiDAR's frame into the image. One is visible if it covers a pixel."""
         x, y, z, length, width, height, yaw = np.asarray(boxes, np.float64).T
         bottoms = _transform(self.to_rectified, np.column_stack([x, y, z - height / 2]))
         rotations = _wrap(self.heading - yaw - np.pi / 2)

@@ -9,9 +9,9 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Cloud:
-    """Every row of a cloud, in its own order and precision.
+    """A point cloud: every point, in its file's order and precision. `cloud[rows]` selects some of them.
 
-    Attributes:
+    Args:
         xyz: (N, 3) in metres, z up.
         intensity: (N,), if there is one.
         intensity_scale: the intensity of the strongest return, if the format fixes it.
@@ -22,6 +22,11 @@ class Cloud:
         rings: (N,) each point's laser, 0 being the lowest, if the file says.
         fields: every column of the file as it is stored, by name; or "column1" and so on, where they have none.
         from_sensor: False once it has been moved, so that (0, 0, 0) is a point like any other.
+
+    Example:
+        >>> cloud = Cloud(np.array([[1.0, 2, 3], [4, 5, 6]]), intensity=np.array([0.2, 0.9]))
+        >>> len(cloud), cloud[cloud.intensity > 0.5].xyz.tolist()
+        (2, [[4.0, 5.0, 6.0]])
     """
 
     xyz: np.ndarray
@@ -37,9 +42,19 @@ class Cloud:
 
     @staticmethod
     def from_rows(rows: Any, intensity_scale: float | None = None) -> "Cloud":
-        """From rows of x, y, z and intensity; or of x, y, z, red, green, blue and perhaps normals, in 6 or 9 columns.
+        """Make a cloud from an array with a row for each point.
 
-        Of those, a model that takes an intensity is given the fourth.
+        Args:
+            rows: (N, 3 or more) x, y and z in metres, then intensity. With 6 or 9 columns, the next three are also red,
+                green and blue, and the last three of 9 are normals; a model takes what it needs.
+            intensity_scale: the intensity of the strongest return, such as 255, if it is known.
+
+        Returns:
+            A cloud that shares the array's memory.
+
+        Example:
+            >>> Cloud.from_rows(np.array([[1, 2, 3, 0.5]])).intensity.tolist()
+            [0.5]
         """
         rows = np.asarray(rows)
         if rows.ndim != 2 or rows.shape[1] < 3 or rows.dtype.kind not in "fiu":
@@ -51,6 +66,18 @@ class Cloud:
         return Cloud(rows[:, :3], intensity, intensity_scale, colors, normals, fields=fields)
 
     def with_fields(self, fields: Mapping[str, np.ndarray]) -> "Cloud":
+        """Replace the named fields.
+
+        Args:
+            fields: (N,) arrays by name.
+
+        Returns:
+            A cloud with the same points, and these fields alone.
+
+        Example:
+            >>> list(Cloud(np.ones((2, 3))).with_fields({'range': np.ones(2)}).fields)
+            ['range']
+        """
         return replace(self, fields=fields)
 
     def __len__(self) -> int:
@@ -62,7 +89,18 @@ class Cloud:
         return replace(self, fields={name: column[rows] for name, column in self.fields.items()}, **taken)
 
     def returns(self, *, from_sensor: bool = True) -> np.ndarray:
-        """(N,) which rows are real returns: finite, and not at (0, 0, 0), where sensors put the missing ones."""
+        """Find the valid returns: the points that are finite and not at (0, 0, 0), where sensors put missing ones.
+
+        Args:
+            from_sensor: with False, (0, 0, 0) is a point like any other.
+
+        Returns:
+            (N,) a boolean mask.
+
+        Example:
+            >>> Cloud(np.array([[1, 2, 3], [0, 0, 0], [np.nan, 1, 1]])).returns().tolist()
+            [True, False, False]
+        """
         x, y, z = self.xyz.T
         real = np.isfinite(x) & np.isfinite(y) & np.isfinite(z)
         if from_sensor and self.from_sensor:
@@ -70,7 +108,21 @@ class Cloud:
         return real if self.intensity is None else real & np.isfinite(self.intensity)
 
     def seen_from(self, other: "Cloud") -> "Cloud":
-        """This cloud in the frame of another one of the same drive."""
+        """Transform this cloud into the frame of another one of the same drive (ego-motion compensation).
+
+        Args:
+            other: the cloud to align to. Both need a `pose`.
+
+        Returns:
+            The moved cloud, with the other's pose.
+
+        Example:
+            >>> ahead = np.eye(4)
+            >>> ahead[0, 3] = 2  # metres along x
+            >>> past = Cloud(np.array([[5.0, 0, 0]]), pose=np.eye(4))
+            >>> past.seen_from(Cloud(np.zeros((0, 3)), pose=ahead)).xyz.tolist()
+            [[3.0, 0.0, 0.0]]
+        """
         if np.shape(self.pose) != (4, 4) or np.shape(other.pose) != (4, 4):  # type: ignore[arg-type]
             raise ValueError("to align past frames, the cloud and each of them need a `pose` of shape (4, 4)")
         motion = np.linalg.solve(np.asarray(other.pose, np.float64), np.asarray(self.pose, np.float64))

@@ -21,6 +21,8 @@ CORE = 8  # cells along the part of a tile that it answers for; it sees one more
 
 
 class Tile(NamedTuple):
+    """One square of a survey: a core, and a margin that overlaps its neighbours."""
+
     cloud: Cloud  # recentred
     rows: np.ndarray  # of the whole cloud, ascending
     origin: np.ndarray  # (3,) what was subtracted
@@ -29,7 +31,7 @@ class Tile(NamedTuple):
 
 
 def lies_far(cloud: Cloud) -> bool:
-    """Whether the origin lies well outside the cloud, as on a map."""
+    """Whether the origin lies well outside the cloud, as in map coordinates."""
     xyz = sample_of(cloud, 2000)
     if not len(xyz):
         return False
@@ -38,7 +40,7 @@ def lies_far(cloud: Cloud) -> bool:
 
 
 def extent_of(cloud: Cloud) -> float:
-    """Roughly, the longer of its x and y ranges."""
+    """Estimate the longer of a cloud's x and y ranges, in metres."""
     xy = sample_of(cloud, 2000)[:, :2]
     return float(np.ptp(xy, axis=0).max()) if len(xy) else 0.0
 
@@ -50,12 +52,13 @@ def sample_of(cloud: Cloud, count: int) -> np.ndarray:
 
 
 def centre_of(xyz: np.ndarray) -> np.ndarray:
+    """(3,) the origin of a tile with these points, by the rule above."""
     x, y, z = xyz.astype(np.float64).T
     return np.array([(x.min() + x.max()) / 2, (y.min() + y.max()) / 2, np.percentile(z, 2) - GROUND])
 
 
 class Tiles(Sequence[Tile]):
-    """Those tiles whose cores hold real returns. They are `size` metres wide, or less in very dense data."""
+    """A survey's non-empty tiles, cut out on demand. They are `size` metres wide, or less in very dense data."""
 
     def __init__(self, cloud: Cloud, size: float, *, from_sensor: bool = True) -> None:
         self.cloud, self.rows = cloud, np.flatnonzero(cloud.returns(from_sensor=from_sensor))
@@ -99,7 +102,7 @@ class Tiles(Sequence[Tile]):
 
 
 def _size_for_density(cloud: Cloud, size: float) -> float:
-    """Halved, up to three times, while a square of that size would hold more points than a scan may."""
+    """Halve the tile size, up to three times, while a tile would hold more than `MAX_SCAN_POINTS`."""
     if len(cloud) > MAX_SCAN_POINTS and len(xy := sample_of(cloud, 20_000)[:, :2]):
         for _ in range(3):
             fullest = np.unique(np.floor((xy - xy.min(0)) / size), axis=0, return_counts=True)[1].max()

@@ -7,7 +7,7 @@ from numba import njit
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Cached on the disk, unless neither the install nor the user's cache folder can be written."""
+    """JIT-compile a function. It is cached on disk, unless no cache folder can be written."""
     try:
         return njit(cache=True, nogil=True, error_model="numpy")(function)
     except RuntimeError:

@@ -4,7 +4,7 @@ import torch
 
 
 def available_devices() -> list[str]:
-    """Best first. Apple's GPU has no kernels, only the plain torch form, so it comes after the CPU."""
+    """List the devices, best first. Apple's GPU runs plain torch and no kernels, so it comes after the CPU."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     return [*gpus, "cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
 

@@ -23,7 +23,7 @@ def progress_bar(*, show: bool = True) -> progress.Progress:
 
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
-    """With no terminal for a bar, long work prints a line now and then."""
+    """Iterate with a progress bar. With no terminal for a bar, long work prints a line now and then."""
     said = time.monotonic()
     with progress_bar(show=len(items) > 1) as bar:
         for done, item in enumerate(bar.track(items, description=description)):

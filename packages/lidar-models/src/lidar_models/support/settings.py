@@ -15,6 +15,8 @@ TABLES = "classes", "up_to", "class_iou", "components", "sizes", "factors", "fie
 
 
 class Settings(BaseModel):
+    """The base of all settings: frozen, with unknown names refused and values read as people type them."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -44,11 +46,12 @@ class Settings(BaseModel):
 
 
 def name_key(name: str) -> str:
-    """The same text for names that differ only in case, in the composition of accents or in surrounding space."""
+    """Normalise a name, so that letter case, the composition of accents and surrounding space do not matter."""
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name).casefold()).strip()
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    """The message for a name that is none of the choices. It suggests the nearest."""
     by_key = {name_key(choice): choice for choice in choices}
     nearest = difflib.get_close_matches(name_key(name), list(by_key), n=1)
     others = f"use {', '.join(by_key.values())}" if by_key else "there are none"
@@ -56,6 +59,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
 
 
 def look_up(table: Mapping[str, Entry], name: str, kind: str) -> Entry:
+    """Get an entry by its name in any letter case, or raise a ValueError that suggests the nearest."""
     if name.lower() not in table:
         raise ValueError(unknown(kind, name, table))
     return table[name.lower()]

@@ -16,12 +16,12 @@ CLASS_TABLES = {
 
 @dataclass(frozen=True)
 class TypedNames:
-    """By setting. They are not stored, and play no part in comparing recipes."""
+    """The names that a user typed, by setting. They are not stored, and play no part in comparing recipes."""
 
     names: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
 
     def after(self, changes: Mapping[str, Any]) -> "TypedNames":
-        """With the names in `changes`, which are valid settings."""
+        """Add the names in `changes`, which must be valid settings."""
         tree: dict[str, Any] = {}
         apply_changes(tree, changes)
         names = dict(self.names)
@@ -37,6 +37,7 @@ class TypedNames:
         return TypedNames(names)
 
     def check_classes(self, classes: Sequence[str]) -> None:
+        """Raise if a typed class name is none of the data's."""
         for setting, any_case in CLASS_TABLES.items():
             spell = str.lower if any_case else str
             for name in self.names.get(setting, ()):
@@ -44,6 +45,7 @@ class TypedNames:
                     raise ValueError(f"{setting}: {unknown('class', name, classes)}")
 
     def check_parameters(self, parameters: Iterable[str]) -> None:
+        """Raise if a typed part of the network is in no parameter's name."""
         names = list(parameters)
         for word in self.names.get("optimizer.factors", ()):
             if not any(word in name for name in names):

@@ -20,7 +20,7 @@ class TypedNumber(float):
 
 
 def read_value(text: str) -> Any:
-    """JSON, or a list or table whose quotes a shell has taken; and otherwise the text."""
+    """Parse JSON, or a list or table whose quotes a shell has removed. Anything else stays text."""
     text = text.strip()
     attempts = [_JSON_WORDS.get(text.lower(), text)]
     if text[:1] in ("[", "{"):
@@ -34,7 +34,7 @@ def read_value(text: str) -> Any:
 
 
 def split_list(text: str) -> list[Any]:
-    """The values in `a,b`, `[a,b]` or `(a,b)`. A comma within a pattern's brackets parts nothing."""
+    """Parse `a,b`, `[a,b]` or `(a,b)`. A comma within a pattern's brackets is no separator."""
     text = re.sub(r"^\(([^()]*,[^()]*)\)$", r"\1", text.strip())
     if isinstance(value := read_value(text), list):
         return value
@@ -43,7 +43,7 @@ def split_list(text: str) -> list[Any]:
 
 
 def as_meant(value: Any, annotation: Any) -> Any:
-    """A value in the shape of its setting: one value or `a,b` for a list, a number for a text, none for empty."""
+    """Coerce a value to its setting's type: one value or `a,b` to a list, a number to text, None to empty."""
     kinds = _kinds(annotation)
     if value is None:
         return None if NoneType in kinds else () if tuple in kinds else {} if dict in kinds else None
@@ -63,6 +63,7 @@ def as_meant(value: Any, annotation: Any) -> Any:
 
 
 def _quoted(word: re.Match[str]) -> str:
+    """A bare word of a list or table, as JSON."""
     text = word[0].strip()
     is_json = re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|true|false", text)
     return ":" if text == "=" else text if is_json else json.dumps(text.strip("\"'"))

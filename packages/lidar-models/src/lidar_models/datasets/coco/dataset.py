@@ -25,13 +25,25 @@ _OTHER_TASKS = "captions", "person_keypoints", "panoptic", "stuff"
 
 
 class Frame(NamedTuple):
+    """One image's entries in a label file."""
+
     file: Path  # of the labels
     entry: dict[str, Any]  # among its "images"
     annotations: list[dict[str, Any]]
 
 
 class COCO:
-    """JSON files whose names or folders say train, val or test. With none for validation, the last fifth is."""
+    """2D detection in COCO's format. The classes are the files' categories.
+
+    Args:
+        root: a JSON file of labels, or a folder of those whose names or folders say train, val or test. With none
+            for validation, the last fifth of the images validates.
+
+    Example:
+        >>> _ = Path("val.json").write_text('{"images": [], "categories": [{"id": 3, "name": "car"}]}')
+        >>> COCO(".").classes
+        ('car',)
+    """
 
     task = "detect-2d"
     classes: tuple[str, ...] = ScanNetDetection.classes  # until a folder says otherwise
@@ -56,12 +68,15 @@ class COCO:
         self.classes = tuple(name for _, name in categories)
 
     def frames(self, split: str) -> list[Frame]:
+        """List a split's frames, without reading their images."""
         return [frame for part in look_up(OWN_SPLITS, split, "split") for frame in self._frames(part)]
 
     def images(self, split: str) -> Sequence[LabelledImage]:
+        """List a split's images with their 2D boxes, read on demand."""
         return OnDemand(self.frames(split), self.labelled_image)
 
     def labelled_image(self, frame: Frame) -> LabelledImage:
+        """Read one frame's image and 2D boxes."""
         image = read_image(path := self.image_file(frame))
         stated = frame.entry.get("height"), frame.entry.get("width")
         if all(stated) and stated != image.shape[:2]:
@@ -71,6 +86,7 @@ class COCO:
         return LabelledImage(Image(image), self.objects(frame))
 
     def objects(self, frame: Frame) -> Boxes2D:
+        """One frame's 2D boxes. A crowd has the label -1."""
         with naming(frame.file):
             boxes = np.array([row["bbox"] for row in frame.annotations], np.float64).reshape(len(frame.annotations), 4)
             if not np.isfinite(boxes).all() or (boxes[:, 2:] < 0).any():
@@ -79,6 +95,7 @@ class COCO:
         return Boxes2D(np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), np.array(labels, np.int64))
 
     def image_file(self, frame: Frame) -> Path:
+        """Find a frame's image: beside its label file, or in one of the usual folders."""
         name = frame.entry["file_name"].replace("\\", "/")
         part = frame.file.stem.removeprefix("instances_")
         homes = self.root, *([self.root.parent] if frame.file.parent.name == "annotations" else [])
@@ -91,7 +108,7 @@ class COCO:
         )
 
     def labels(self, frames: Sequence[Frame], ids: Sequence[Any]) -> dict[str, Any]:
-        """As a COCO file holds them, with these ids for the images."""
+        """The frames' labels as a COCO file holds them, with these ids for the images."""
         rows = [
             row | {"image_id": number} for number, frame in zip(ids, frames, strict=True) for row in frame.annotations
         ]
@@ -99,7 +116,7 @@ class COCO:
         return {"images": [{"id": number} for number in ids], "annotations": rows, "categories": categories}
 
     def score_results(self, path: Path, split: str) -> dict[str, Any]:
-        """Of COCO's one file of results, or of a folder that `predict` wrote."""
+        """COCO's APs for its one file of results, or for a folder that `predict` wrote."""
         frames = self.frames(split)
         ids = [frame.entry["id"] for frame in frames]
         with naming(path):
@@ -156,7 +173,7 @@ def _parsed(path: Path, *_: int) -> dict[str, Any]:
 
 
 def _without_segmentation(row: dict[str, Any]) -> dict[str, Any]:
-    """Segmentation polygons would take most of the memory."""
+    """Drop an annotation's polygons as it is parsed, since they would take most of the memory."""
     row.pop("segmentation", None)
     return row
 

@@ -27,6 +27,8 @@ Row = tuple[str, Sequence[float]]  # a class's name; left, top, right and bottom
 
 
 class Source(NamedTuple):
+    """One image to export."""
+
     part: str
     image: Path
     name: str
@@ -74,7 +76,7 @@ def _sunrgbd(root: Path) -> Iterator[Source]:
 
 
 def _annotated_boxes(path: Path, size: tuple[int, int]) -> list[Row]:
-    """A line has a class, and x, y, width and height, which count from 1."""
+    """SUN RGB-D's own 2D boxes. A line has a class, and x, y, width and height, which count from 1."""
     with naming(path):
         lines = [line.split() for line in path.read_text("utf-8-sig").lower().splitlines() if line.strip()]
         rows = [(words[0], np.array(words[1:5], float)) for words in lines]
@@ -82,7 +84,7 @@ def _annotated_boxes(path: Path, size: tuple[int, int]) -> list[Row]:
 
 
 def _projected_boxes(image: Path, cloud: Path, size: tuple[int, int]) -> list[Row]:
-    """Around the points in each 3D box, without the floor that it stands on."""
+    """2D boxes around the projected points of each 3D box, without the floor that it stands on."""
     import torch
 
     from rangeview import points_in_boxes
@@ -110,14 +112,14 @@ def _scannet(root: Path) -> Iterator[Source]:
 
 
 def _nyu40_ids(path: Path) -> np.ndarray:
-    """For each of ScanNet's own ids."""
+    """A table from ScanNet's own ids to NYU40 ids."""
     table = np.zeros(2**16, np.int64)
     table[list(read_categories(path, "id").values())] = list(read_categories(path).values())
     return table
 
 
 def _mask_boxes(path: Path, ids: np.ndarray | None, size: tuple[int, int]) -> list[Row]:
-    """Around each instance's pixels, whose value is 1000 × its NYU40 id + its number."""
+    """2D boxes around each instance's pixels, whose value is 1000 × its NYU40 id + its number."""
     from scipy.ndimage import find_objects
 
     with naming(path, OSError):

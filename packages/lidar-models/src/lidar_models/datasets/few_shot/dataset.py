@@ -23,7 +23,20 @@ FEWEST_HELD_OUT = 5  # classes, as a 5-way episode needs
 
 
 class ImageFolders:
-    """A folder for each class: below `train`, `val` and `test`, or all together, to be split by name."""
+    """Few-shot classification of your own images. The splits share no class.
+
+    Args:
+        root: a folder of images for each class: below `train`, `val` and `test`, or all together, to be split by
+            name.
+
+    Example:
+        >>> import PIL.Image
+        >>> for name in "train/cat", "val/dog":
+        ...     Path(name).mkdir(parents=True)
+        ...     PIL.Image.new("RGB", (4, 4)).save(f"{name}/1.png")
+        >>> ImageFolders(".").classes
+        ('cat',)
+    """
 
     task = "classify"
     classes: tuple[str, ...] = splits.CIFAR_FS["train"]  # those to train on; until a folder says otherwise
@@ -31,28 +44,52 @@ class ImageFolders:
 
     def __init__(self, root: str | PathLike) -> None:
         root = Path(root)
-        self.files = self.find(root)
+        self.files = self._find(root)
         self.parts = self.official or _own_split(root, self.files)
         if missing := [name for names in self.parts.values() for name in names if name not in self.files]:
             raise FileNotFoundError(f"{root} lacks {len(missing)} of the benchmark's classes, such as {missing[0]}")
         self.classes = self.parts["train"]
 
-    def find(self, root: Path) -> dict[str, list[Source]]:
+    def _find(self, root: Path) -> dict[str, list[Source]]:
         return by_class(root)  # type: ignore[return-value]
 
     def images(self, split: str) -> Sequence[LabelledImage]:
-        """Labels count through the split's own classes."""
+        """List a split's labelled images.
+
+        Args:
+            split: "train", "val", "trainval", "test" or "all".
+
+        Returns:
+            Each image and its label, read on demand. Labels count through the split's own classes.
+
+        Example:
+            >>> import PIL.Image
+            >>> for name in "train/cat", "val/dog":
+            ...     Path(name).mkdir(parents=True)
+            ...     PIL.Image.new("RGB", (4, 4)).save(f"{name}/1.png")
+            >>> image, label = ImageFolders(".").images("val")[0]
+            >>> image.pixels.shape, label
+            ((4, 4, 3), 0)
+        """
         names = [name for part in look_up(OWN_SPLITS, split, "split") for name in self.parts[part]]
         items = [(source, label) for label, name in enumerate(names) for source in self.files[name]]
         return OnDemand(items, _read)
 
 
 class CIFARFS(ImageFolders):
-    """CIFAR-100's binary version, or folders by class anywhere below the root."""
+    """CIFAR-FS: CIFAR-100 split by class for few-shot classification.
+
+    Args:
+        root: CIFAR-100's binary version, or folders by class anywhere below it.
+
+    Example:
+        >>> len(CIFARFS.classes), CIFARFS.classes[:1]
+        (64, ('apple',))
+    """
 
     official = splits.CIFAR_FS
 
-    def find(self, root: Path) -> dict[str, list[Source]]:
+    def _find(self, root: Path) -> dict[str, list[Source]]:
         images = defaultdict(list)
         for path in (path for path in find_files(root) if path.name in ("train.bin", "test.bin")):
             stored = np.fromfile(path, np.uint8)
@@ -60,19 +97,37 @@ class CIFARFS(ImageFolders):
                 raise ValueError(f"{path}: not a whole file of CIFAR-100's binary version")
             for row, label in enumerate(stored[1::CIFAR_ROW].tolist()):
                 images[splits.CIFAR_100[label]].append((path, row))
-        return dict(images) or super().find(root)
+        return dict(images) or super()._find(root)
 
 
 class FC100(CIFARFS):
+    """FC100: CIFAR-100 split by superclass for few-shot classification.
+
+    Args:
+        root: CIFAR-100's binary version, or folders by class anywhere below it.
+
+    Example:
+        >>> len(FC100.classes), FC100.classes[:1]
+        (60, ('apple',))
+    """
+
     classes, official = splits.FC100["train"], splits.FC100
 
 
 class MiniImageNet(ImageFolders):
-    """Images whose own or whose folder's name starts with their WordNet id."""
+    """miniImageNet, for few-shot classification.
+
+    Args:
+        root: a folder of images whose own or whose folder's name starts with their WordNet id.
+
+    Example:
+        >>> len(MiniImageNet.classes), MiniImageNet.classes[:1]
+        (64, ('n01532829',))
+    """
 
     classes, official = splits.MINI_IMAGENET["train"], splits.MINI_IMAGENET
 
-    def find(self, root: Path) -> dict[str, list[Source]]:
+    def _find(self, root: Path) -> dict[str, list[Source]]:
         images = defaultdict(list)
         for path in find_images(root):
             images[(path.name if re.match(r"n\d{8}", path.name) else path.parent.name)[:9]].append(path)
@@ -91,6 +146,7 @@ def by_class(root: Path) -> dict[str, list[Path]]:
 
 
 def _own_split(root: Path, images: dict[str, list]) -> dict[str, tuple[str, ...]]:
+    """Each split's classes: by the folders that they lie in, or else by their order."""
     parts = {
         name: {SPLIT_FOLDERS.get(path.relative_to(root).parts[0].lower()) for path in own}
         for name, own in images.items()

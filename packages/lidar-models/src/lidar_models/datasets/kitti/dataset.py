@@ -26,7 +26,17 @@ _RESULT_LINE = "%s -1 -1 %.4f" + " %.2f" * 4 + " %.4f" * 7 + " %.8g\n"
 
 
 class KITTI(DetectionBenchmark[Path]):
-    """The folder that holds `training` and `testing`, or either of those. A frame is a scan's path."""
+    """KITTI's 3D object detection. A frame is a scan's path, and its cloud is cropped to the camera's view.
+
+    For other classes, subclass it and set `classes` and `type_labels`.
+
+    Args:
+        root: the folder that holds `training` and `testing`, or either of those.
+
+    Example:
+        >>> KITTI.classes
+        ('Car', 'Pedestrian', 'Cyclist')
+    """
 
     classes: ClassVar[tuple[str, ...]] = ("Car", "Pedestrian", "Cyclist")
     # Any other type is -1. A detection is written as the first type that has its label.
@@ -67,7 +77,7 @@ class KITTI(DetectionBenchmark[Path]):
         return OnDemand(frames, self.scene)
 
     def _check_types(self, frames: Sequence[Path]) -> None:
-        """Other types are ignored, so a folder that has only those would teach nothing."""
+        """Refuse labels with none of the known types. Other types are ignored, so they would teach nothing."""
         known = {*_TYPES, *map(str.lower, self.type_labels)}
         found: set[str] = set()
         for frame in frames:
@@ -81,6 +91,7 @@ class KITTI(DetectionBenchmark[Path]):
             )
 
     def camera(self, frame: Path) -> Camera:
+        """Read the calibration of a frame's left colour camera."""
         return read_camera(_beside(frame, "calib", ".txt"), _beside(frame, "image_2", ".png"))
 
     def cloud(self, frame: Path) -> Cloud:

@@ -1,4 +1,4 @@
-"""Which frames a folder of KITTI result files is scored on."""
+"""Scoring a folder of KITTI result files."""
 
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ from lidar_models.support.settings import unknown
 def score_folders(
     label_dir: str | PathLike, result_dir: str | PathLike, *, missing: str | None = None
 ) -> dict[str, float]:
-    """`average_precisions` of result files from any program, over the frames that `pair_files` chooses."""
+    """KITTI's APs for result files from any program, over the frames that `pair_files` chooses."""
     labels, results = pair_files(Path(label_dir), Path(result_dir), missing)
     return average_precisions(read_objects(labels), read_objects(results, scored=True))
 

@@ -8,7 +8,15 @@ from lidar_models.structures.boxes import Boxes
 
 
 class SimulatedStreets(KITTI):
-    """What `simulate --format kitti` writes. Buses, trailers and the like are `Misc` there, and so are ignored."""
+    """Simulated streets in KITTI's layout. Buses, trailers and the like are `Misc` there, and so are ignored.
+
+    Args:
+        root: the folder that `simulate --format kitti` wrote.
+
+    Example:
+        >>> SimulatedStreets.classes
+        ('vehicle', 'pedestrian', 'bike')
+    """
 
     classes = ("vehicle", "pedestrian", "bike")
     type_labels: ClassVar[dict[str, int]] = {"Car": 0, "Van": 0, "Truck": 0, "Pedestrian": 1, "Cyclist": 2}

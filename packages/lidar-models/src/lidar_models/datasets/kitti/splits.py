@@ -44,7 +44,7 @@ def _customary_validation() -> set[str]:
 
 
 def _read_list(path: Path) -> set[str] | None:
-    """A spreadsheet drops the leading zeros, so a number stands for its name with and without them."""
+    """The names in a split's list, if it exists. A spreadsheet drops leading zeros, so both spellings are kept."""
     if not path.exists():
         return None
     names = [re.sub(r".*[/\\]|\.(bin|txt|png)$", "", name) for name in re.findall(r'[^\s,;"]+', read_utf8(path))]

@@ -35,7 +35,16 @@ _ATTRIBUTES = np.array([list(map(results.ATTRIBUTES.index, _ATTRIBUTE_RULE[name]
 
 
 class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
-    """The official tree, read straight from its tables. If it holds the scans of one scene, that is split by time."""
+    """nuScenes' 3D detection, in 10 classes, read straight from its tables. A frame is a `Sweep`.
+
+    Args:
+        root: the folder with `samples`, `sweeps` and tables such as `v1.0-trainval`. If it holds the scans of only
+            one scene, that is split by time.
+
+    Example:
+        >>> len(NuScenesDetection.classes), NuScenesDetection.classes[:2]
+        (10, ('car', 'truck'))
+    """
 
     classes = results.CLASSES
     headline = "nds"
@@ -54,7 +63,7 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
         return replace(super().cloud(frame), time=1e-6 * frame.timestamp)
 
     def past_cloud(self, frame: Sweep) -> Cloud:
-        """Without the returns from the vehicle itself, which would leave a trail."""
+        """Read a past sweep without the ego vehicle's own returns, which would leave a trail."""
         cloud = self.cloud(frame)
         return cloud[np.flatnonzero((np.abs(cloud.xyz[:, 0]) >= 1) | (np.abs(cloud.xyz[:, 1]) >= 1))]
 
@@ -106,7 +115,7 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
 
     @cached_property
     def _lone_scene(self) -> list[Sweep]:
-        """Its key frames, or none if there are several scenes."""
+        """The key frames of the only scene on disk; none if there are several scenes."""
         present: list[Sweep] = []
         for frame in self.tables.key_frames("trainval"):
             if frame.path.exists():
@@ -121,7 +130,7 @@ class NuScenesDetection(NuScenesLayout, DetectionBenchmark[Sweep]):
         return of_sample(load_annotations(self.tables.root / frame.version), frame.sample_token)
 
     def _global_boxes(self, frame: Sweep, detections: Boxes) -> np.ndarray:
-        """The best that a submission has room for, upright as the labels are."""
+        """The best detections that a submission has room for, in global coordinates and upright as the labels are."""
         rows = np.flatnonzero(detections.box_labels >= 0)
         if len(rows) > results.MOST_BOXES:
             rows = rows[np.sort(np.argsort(-detections.required_scores[rows], kind="stable")[: results.MOST_BOXES])]

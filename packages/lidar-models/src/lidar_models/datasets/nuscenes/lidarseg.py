@@ -39,7 +39,15 @@ _STAND_IN_ID = 11  # The server rejects 0, so a row that was no real return is s
 
 
 class NuScenesLidarseg(NuScenesLayout, Benchmark[Sweep]):
-    """The official tree with `lidarseg` unpacked into it."""
+    """nuScenes' LiDAR semantic segmentation, in 16 classes. A frame is a `Sweep`.
+
+    Args:
+        root: the folder with `samples`, `lidarseg` and tables such as `v1.0-trainval`.
+
+    Example:
+        >>> len(NuScenesLidarseg.classes), NuScenesLidarseg.classes[:2]
+        (16, ('barrier', 'bicycle'))
+    """
 
     classes = tuple(RAW_IDS)
     label_ids = tuple(range(1, len(RAW_IDS) + 1))

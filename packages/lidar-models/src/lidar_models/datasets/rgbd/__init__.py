@@ -20,7 +20,19 @@ _NAMES = "such as `color/7.jpg` and `depth/7.png`, or `7.color.jpg` and `7.depth
 
 
 class RGBDFrames:
-    """Each folder of colour images is a source, which is split on its own."""
+    """Unlabelled RGB-D frames, for pre-training. Each folder of colour images is split on its own.
+
+    Args:
+        root: a folder with SUN RGB-D's frames, or your own colour and depth images and intrinsics, in or below it.
+
+    Example:
+        >>> from PIL import Image
+        >>> Image.new("RGB", (4, 3)).save("7.color.png")
+        >>> Image.fromarray(np.full((3, 4), 2000, np.uint16)).save("7.depth.png")  # millimetres
+        >>> _ = Path("intrinsics.txt").write_text("5 5 2 1.5")  # fx, fy, cx and cy
+        >>> len(RGBDFrames(".").frames("train"))
+        1
+    """
 
     classes: ClassVar[tuple[str, ...]] = ()
 
@@ -36,14 +48,62 @@ class RGBDFrames:
         self._frames = [item for frames in sources.values() for item in zip(_parts(frames), frames, strict=True)]
 
     def frames(self, split: str) -> list[RGBDFiles]:
+        """List a split's frames, without reading them.
+
+        Args:
+            split: "train", "val" or "trainval".
+
+        Returns:
+            The paths of each frame's colour image, depth and intrinsics.
+
+        Example:
+            >>> from PIL import Image
+            >>> Image.new("RGB", (4, 3)).save("7.color.png")
+            >>> Image.fromarray(np.full((3, 4), 2000, np.uint16)).save("7.depth.png")  # millimetres
+            >>> _ = Path("intrinsics.txt").write_text("5 5 2 1.5")  # fx, fy, cx and cy
+            >>> RGBDFrames(".").frames("train")[0].depth.name
+            '7.depth.png'
+        """
         return [frame for want in look_up(SPLIT_PARTS, split, "split") for part, frame in self._frames if part == want]
 
     def pairs(self, split: str) -> Sequence[RGBD]:
+        """List a split's frames as pairs of a cloud and an image.
+
+        Args:
+            split: "train", "val" or "trainval".
+
+        Returns:
+            For each frame, read on demand: `xyz` (N, 3) in metres, `image` (H, W, 3) uint8 and `projection` (3, 4).
+
+        Example:
+            >>> from PIL import Image
+            >>> Image.new("RGB", (4, 3)).save("7.color.png")
+            >>> Image.fromarray(np.full((3, 4), 2000, np.uint16)).save("7.depth.png")  # millimetres
+            >>> _ = Path("intrinsics.txt").write_text("5 5 2 1.5")  # fx, fy, cx and cy
+            >>> pair = RGBDFrames(".").pairs("train")[0]
+            >>> pair.xyz.shape, pair.image.shape
+            ((12, 3), (3, 4, 3))
+        """
         return OnDemand(self.frames(split), read_pair)
 
     @classmethod
     def read(cls, path: str | PathLike) -> RGBD:
-        """The frame of one colour image, whose depth and intrinsics lie as they would in a data set."""
+        """Read one frame.
+
+        Args:
+            path: its colour image, whose depth and intrinsics lie as they would in a data set.
+
+        Returns:
+            `xyz` (N, 3) in metres (x right, y forward, z up), `image` (H, W, 3) uint8 and `projection` (3, 4).
+
+        Example:
+            >>> from PIL import Image
+            >>> Image.new("RGB", (4, 3)).save("7.color.png")
+            >>> Image.fromarray(np.full((3, 4), 2000, np.uint16)).save("7.depth.png")  # millimetres
+            >>> _ = Path("intrinsics.txt").write_text("5 5 2 1.5")  # fx, fy, cx and cy
+            >>> float(RGBDFrames.read("7.color.png").xyz[0, 1])
+            2.0
+        """
         path = absolute(path)
         if not path.exists():
             raise FileNotFoundError(f"{path} does not exist")
@@ -54,7 +114,7 @@ class RGBDFrames:
 
 
 def _folders(root: Path) -> Iterator[Path]:
-    """The visible ones in order, each once however many links lead to it."""
+    """Walk the visible folders in order, each once however many links lead to it."""
     seen = set()
     for folder, children, _ in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
@@ -66,7 +126,7 @@ def _folders(root: Path) -> Iterator[Path]:
 
 
 def _parts(frames: Sequence[RGBDFiles]) -> list[str]:
-    """Neighbouring frames of a video are alike, so the held-out ones are contiguous."""
+    """Each frame's split. Neighbouring frames of a video are alike, so the held-out ones are contiguous."""
     official = [official_part(frame.color.stem) for frame in frames if frame.is_extracted]
     if len(set(official)) == 2:
         return official

@@ -46,6 +46,7 @@ def frames_in(folder: Path) -> list[RGBDFiles]:
 
 
 def _extracted(home: Path, images: list[Path]) -> list[RGBDFiles]:
+    """The frames of SUN RGB-D as VoteNet extracts it."""
     frames = []
     for image in images:
         if image.stem.isdecimal() and (calibration := home / "calib" / f"{image.stem}.txt").exists():
@@ -56,7 +57,7 @@ def _extracted(home: Path, images: list[Path]) -> list[RGBDFiles]:
 
 
 def _raw(home: Path, images: list[Path]) -> list[RGBDFiles]:
-    """Of several extrinsics, which are named by their time, the latest counts."""
+    """The one frame of a raw SUN RGB-D folder. Of several extrinsics, named by their time, the latest counts."""
     extrinsics, intrinsics = max(home.glob("extrinsics/[0-9]*.txt"), default=None), home / "intrinsics.txt"
     if extrinsics and intrinsics.exists() and len(images) == len(depths := _images(home / "depth")) == 1:
         return [RGBDFiles(images[0], depths[0], intrinsics, intrinsics, extrinsics)]

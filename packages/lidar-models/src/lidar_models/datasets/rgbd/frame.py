@@ -39,7 +39,7 @@ def read_pair(frame: RGBDFiles) -> RGBD:
 
 
 def _points(depth: np.ndarray, camera: np.ndarray) -> np.ndarray:
-    """(N, 3) right, forward and up, of the pixels with a reading."""
+    """Back-project a depth image: (N, 3) right, forward and up, of the pixels with a reading."""
     import torch
 
     from mmae3d import camera_projection, depth_to_points
@@ -105,6 +105,6 @@ def _read_intrinsics(path: Path) -> np.ndarray:
 
 
 def _numbers(path: Path) -> np.ndarray:
-    """With any separators. Comments after # and names are skipped."""
+    """The numbers in a text file, with any separators. Comments after # and names are skipped."""
     text = re.sub(r"#.*", "", path.read_text("utf-8-sig"))
     return np.array(re.findall(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])", text), np.float64)

@@ -28,7 +28,18 @@ _LABELS = {nyu40_id: label for label, nyu40_id in enumerate(_IDS.values())}
 
 
 class ScanNetDetection(IndoorDetection):
-    """A folder with VoteNet's files, or with `scans`. A frame is a `_vert.npy` file, or a released scene's folder."""
+    """ScanNet v2's indoor 3D detection, in 18 classes. A frame is a `_vert.npy` file, or a released scene's folder.
+
+    Args:
+        root: the folder with VoteNet's prepared files, or with `scans`.
+
+    Example:
+        >>> np.save("scene0000_00_vert.npy", np.ones((4, 6)))
+        >>> np.save("scene0000_00_bbox.npy", [[0, 0, 0.5, 2, 1, 1, 4]])  # centre, size and the NYU40 id of a bed
+        >>> data = ScanNetDetection(".")
+        >>> data.classes[data.scenes("train")[0].objects.box_labels[0]]
+        'bed'
+    """
 
     classes: ClassVar[tuple[str, ...]] = tuple(_IDS)
 

@@ -35,6 +35,16 @@ luggage mattress"""
 
 
 class ScanNet200(ScanNet):
+    """ScanNet's scenes in 200 classes. A frame is a scene's folder.
+
+    Args:
+        root: as for `ScanNet`. The release also needs its aggregation files and `scannetv2-labels.combined.tsv`.
+
+    Example:
+        >>> len(ScanNet200.classes), ScanNet200.classes[:2]
+        (200, ('wall', 'chair'))
+    """
+
     classes = tuple(name.replace("_", " ") for name in _NAMES.split())
     label_ids = tuple(map(int, _IDS.split()))
     prepared_labels = "segment200.npy"

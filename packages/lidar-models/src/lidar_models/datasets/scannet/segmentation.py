@@ -26,7 +26,16 @@ NYU40_IDS = {
 
 
 class ScanNet(IndoorBenchmark):
-    """A folder with `scans` or `scans_test`, or with Pointcept's `train`, `val` or `test`. Scenes may be missing."""
+    """ScanNet v2's indoor semantic segmentation, in 20 classes. A frame is a scene's folder.
+
+    Args:
+        root: the folder with `scans` or `scans_test`, or with Pointcept's `train`, `val` or `test`. Scenes may be
+            missing.
+
+    Example:
+        >>> len(ScanNet.classes), ScanNet.classes[:2]
+        (20, ('wall', 'floor'))
+    """
 
     classes = tuple(NYU40_IDS)
     label_ids = tuple(NYU40_IDS.values())
@@ -54,6 +63,7 @@ class ScanNet(IndoorBenchmark):
         return self.decode(label_file(scene), read_nyu40_ids(scene), points)
 
     def decode(self, path: Path, stored: np.ndarray, points: int | None, known: range = range(2**16)) -> np.ndarray:
+        """Map a file's ids (N,) to labels. Any other id in `known` is -1."""
         return decode_ids(path, check_length(path, stored, points), self.label_ids, known)
 
     def write_submission(self, out: Path, split: str, predictions: Iterable[tuple[Path, np.ndarray]]) -> None:

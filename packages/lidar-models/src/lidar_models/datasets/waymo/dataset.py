@@ -59,7 +59,15 @@ class Frame(NamedTuple):
 
 
 class Waymo(Benchmark[Frame]):
-    """A folder with `training`, `validation` or `testing`, each as v2 Parquet or as Pointcept prepares it."""
+    """The Waymo Open Dataset's 3D semantic segmentation, in 22 classes. A frame is a segment and a timestamp.
+
+    Args:
+        root: the folder with `training`, `validation` or `testing`, each as v2 Parquet or as Pointcept prepares it.
+
+    Example:
+        >>> len(Waymo.classes), Waymo.classes[:2]
+        (22, ('car', 'truck'))
+    """
 
     classes = CLASSES
     label_ids = tuple(range(1, len(CLASSES) + 1))
@@ -109,7 +117,7 @@ class Waymo(Benchmark[Frame]):
 
     @classmethod
     def locate(cls, path: Path) -> tuple[Self, Frame] | None:
-        """Only a prepared frame has a path of its own."""
+        """Find the data set around a frame that Pointcept prepared. A Parquet frame has no path of its own."""
         path = path.absolute()
         if path.name.isdecimal() and path.parent.parent.name in _FOLDERS and is_scene_folder(path):
             return cls(path.parents[2]), Frame(path.parent, int(path.name))
@@ -180,7 +188,7 @@ def _sources(folder: Path) -> list[Path]:
 
 
 def _point_labels(path: Path, images: list[np.ndarray], top: list[TopReturn], points: int) -> np.ndarray:
-    """From the class ids of both top returns. The other LiDARs' points get -1."""
+    """Labels (N,) from the label images of the top LiDAR's two returns. The other LiDARs' points get -1."""
     ids = np.zeros(points, np.int64)
     for image, (rows, pixels) in zip(images, top, strict=True):
         if image.shape != pixels.shape:
@@ -190,6 +198,7 @@ def _point_labels(path: Path, images: list[np.ndarray], top: list[TopReturn], po
 
 
 def _id_images(labels: np.ndarray, top: list[TopReturn]) -> list[np.ndarray]:
+    """The label images of the top LiDAR's two returns, from labels (N,)."""
     images = [np.zeros(pixels.shape, np.int32) for _, pixels in top]
     for image, (rows, pixels) in zip(images, top, strict=True):
         image[pixels] = labels[rows] + 1

@@ -47,7 +47,7 @@ class Points(NamedTuple):
 
 
 def top_returns(masks: list[list[np.ndarray]]) -> list[TopReturn]:
-    """From which pixels gave a point, by return and then by LiDAR."""
+    """Locate the top LiDAR's two returns, from the masks of the pixels that gave a point, by return and LiDAR."""
     starts = (0, sum(int(mask.sum()) for mask in masks[0]))
     return [TopReturn(slice(at, at + int(top.sum())), top) for at, (top, *_) in zip(starts, masks, strict=True)]
 
@@ -171,7 +171,7 @@ def _image(row: Row, field: str) -> np.ndarray:
 
 
 def _unproject(ranges: np.ndarray, pixels: np.ndarray, calibration: Calibration) -> np.ndarray:
-    """(3, N) in the vehicle's frame."""
+    """Turn a range image into points (3, N) in the vehicle's frame."""
     (height, width), (extrinsic, beams, lowest, highest) = ranges.shape, calibration
     if not len(beams):
         beams = lowest + (np.arange(height) + 0.5) * (highest - lowest) / height

@@ -59,7 +59,7 @@ class Details(Settings):
 
 
 def read_details(folders: Sequence[Path]) -> Details:
-    """From the first of `folders` that has the file."""
+    """Read the entry's details from the first of `folders` that has the file."""
     for path in (folder / DETAILS_FILE for folder in folders):
         if path.exists():
             with naming(path):

@@ -55,7 +55,7 @@ _OURS = BoxFormat()
 
 
 def encode_detections(found: Boxes, classes: Sequence[str]) -> bytes:
-    """A list with one object on each line."""
+    """Write detections as a JSON list, with one object on each line."""
     columns = {"score": found.scores, "center": found.boxes[:, :3], "size": found.boxes[:, 3:6]}
     columns |= {"yaw": found.boxes[:, 6], "sigma": found.sigmas, "velocity": found.velocities}
     values = {name: column.astype(float).round(6).tolist() for name, column in columns.items() if column is not None}
@@ -65,7 +65,7 @@ def encode_detections(found: Boxes, classes: Sequence[str]) -> bytes:
 
 
 def encode_box_lines(found: Boxes, classes: Sequence[str]) -> str:
-    """With the score last."""
+    """Write detections as OpenPCDet's lines: `x y z length width height yaw class score`."""
     rows = zip(found.boxes.tolist(), found.box_labels.tolist(), found.required_scores.tolist(), strict=True)
     names = ["_".join(name.split()) for name in classes]
     return "".join(f"{' '.join(f'{x:.4f}' for x in box)} {names[label]} {score:.6f}\n" for box, label, score in rows)
@@ -82,10 +82,8 @@ def read_boxes(path: Path, settings: BoxFormat | None = None) -> tuple[np.ndarra
         Boxes (M, 7), and the name of each one's class.
 
     Example:
-        >>> from tempfile import TemporaryDirectory
-        >>> with TemporaryDirectory() as folder:
-        ...     _ = Path(folder, "a.txt").write_text("8 2 -1 4 2 1.5 90 car")
-        ...     boxes, names = read_boxes(Path(folder, "a.txt"), BoxFormat(box_angles="degrees"))
+        >>> _ = Path("a.txt").write_text("8 2 -1 4 2 1.5 90 car")
+        >>> boxes, names = read_boxes(Path("a.txt"), BoxFormat(box_angles="degrees"))
         >>> boxes.round(2).tolist(), names
         ([[8.0, 2.0, -1.0, 4.0, 2.0, 1.5, 1.57]], ['car'])
     """
@@ -97,6 +95,7 @@ def read_boxes(path: Path, settings: BoxFormat | None = None) -> tuple[np.ndarra
 
 
 def read_stored_boxes(path: Path, settings: BoxFormat) -> StoredBoxes:
+    """Read a box file of any form, in its own units."""
     if path.suffix.lower() == ".json":
         with naming(path, OverflowError, RecursionError):
             return parse_box_json(path.read_bytes())
@@ -138,7 +137,7 @@ def labelcloud_angles(files: Mapping[Path, StoredBoxes], settings: BoxFormat) ->
 
 
 def converted(path: Path, stored: StoredBoxes, settings: BoxFormat) -> np.ndarray:
-    """Upright boxes (M, 7), in metres and radians."""
+    """Convert a file's boxes to upright ones (M, 7), in metres and radians."""
     rotations, places = stored.rotations, stored.places
     if stored.form != RESULTS:
         places = places * settings.metres
@@ -160,7 +159,7 @@ def converted(path: Path, stored: StoredBoxes, settings: BoxFormat) -> np.ndarra
 
 
 def _upright(places: np.ndarray, rotations: np.ndarray, order: str, max_tilt: float) -> np.ndarray:
-    """A box's height is its most vertical side, and its yaw the heading of the first other one."""
+    """Remove roll and pitch. A box's height is its most vertical side, and its yaw the heading of the next one."""
     from scipy.spatial.transform import Rotation  # which is slow to import
 
     if rotations.shape[1] == 4 and not np.allclose(np.linalg.norm(rotations, axis=1), 1, atol=0.02):
@@ -179,7 +178,7 @@ def _upright(places: np.ndarray, rotations: np.ndarray, order: str, max_tilt: fl
 
 
 def _read_kitti(path: Path) -> StoredBoxes:
-    """With the calibration of the same name, in `calib` beside the file's folder."""
+    """Read KITTI's lines into the LiDAR's frame, by the file of the same name in `calib` beside their folder."""
     objects = read_objects([path])
     objects = objects[objects.types != "dontcare"]
     camera = read_camera(path.absolute().parent.parent / "calib" / path.name)

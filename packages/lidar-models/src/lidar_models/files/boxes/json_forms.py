@@ -1,4 +1,4 @@
-"""Boxes as a file stores them, and the JSON of `predict`, SUSTechPOINTS and labelCloud."""
+"""Boxes as JSON: that of `predict`, SUSTechPOINTS and labelCloud."""
 
 import json
 from itertools import chain
@@ -14,7 +14,7 @@ _CORNERS = np.array([(x, y, z) for z in (-1, 1) for x, y in ((-1, -1), (-1, 1), 
 
 
 def parse_box_json(content: bytes) -> StoredBoxes:
-    """The form is told by the first object's fields."""
+    """Parse any of these forms. The first object's fields tell which it is."""
     objects: Any = json.loads(content) if content.strip(b"\xef\xbb\xbf \t\r\n") else []
     if isinstance(objects, dict):
         objects = objects.get("objects", objects.get("objs"))
@@ -61,6 +61,7 @@ def _numbers(values: list[Any]) -> np.ndarray:
 
 @np.errstate(all="ignore")  # what is not finite fails the comparison
 def _from_vertices(vertices: Any) -> list[float]:
+    """The centre, size and quaternion of labelCloud's eight corners."""
     from scipy.spatial.transform import Rotation  # which is slow to import
 
     corners = np.array(vertices, np.float64)

@@ -28,7 +28,7 @@ class StoredBoxes(NamedTuple):
 
     @staticmethod
     def of(form: str, names: list[Any], rows: Any) -> "StoredBoxes":
-        """From a row of a place and a rotation for each name."""
+        """Check and wrap a name and a row for each box: its centre, size and rotation."""
         distinct = set(names) if set(map(type, names)) == {str} else names
         if wrong := [name for name in distinct if type(name) not in (str, int) or not _NAME.fullmatch(str(name))]:
             raise ValueError(f"a box's class must be a name or a whole number, but is {wrong[0]!r:.80}")

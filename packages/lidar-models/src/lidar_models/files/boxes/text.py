@@ -22,7 +22,7 @@ LONGEST_LINE = 2000
 
 
 def column_roles(names: Sequence[str]) -> tuple[str, ...]:
-    """Each column's usual name; `_` is one to pass over."""
+    """Give each column its usual name, or `_` for one to skip."""
     names = tuple(name.strip().lower() for name in names)
     if names in ((), KITTI):
         return names
@@ -40,7 +40,7 @@ def column_roles(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def parse_box_lines(text: str, columns: Sequence[str] = ()) -> StoredBoxes:
-    """Without `columns`, they are those of the header, or else the usual ones."""
+    """Parse a box on each line. Without `columns`, they are those of the header, or else the usual ones."""
     plain = [line.split() for line in text.splitlines()]
     if not columns and all(len(cells) == 8 and cells[7].isidentifier() for cells in plain):  # as programs write them
         with suppress(ValueError):
@@ -84,7 +84,7 @@ def _value(cell: str) -> float:
 
 
 def _cells(line: str) -> list[str]:
-    """Parted by semicolons, tabs, commas or blanks. Unless commas part them, those may be decimal."""
+    """Split a line at semicolons, tabs, commas or blanks. Commas that are no separators may be decimal."""
     line = line.replace("\N{MINUS SIGN}", "-").strip(" \t,;")
     for separator in ";", "\t", ",":
         cells = [cell.strip().strip('"') for cell in line.split(separator)]
@@ -109,11 +109,12 @@ def _header(cells: list[str]) -> tuple[str, ...]:
 
 
 def _plain(name: str) -> str:
-    """Without its unit."""
+    """A column's name, in lower case and without its unit."""
     return re.split(r"[(\[]", name)[0].strip().lower().replace(" ", "_")
 
 
 def _is_title(cells: list[str]) -> bool:
+    """Whether a line has too few numbers to be a box, even a faulty one."""
     numbers = [word for word in re.split(r"[\s;]", " ".join(cells)) if _NUMBER.fullmatch(word)]
     return not _NUMBER.fullmatch(cells[0]) and len(numbers) < 5 and sum(not is_whole(cell) for cell in numbers) < 2
 

@@ -23,12 +23,16 @@ Columns = str | Sequence[str] | None
 
 
 class Format(NamedTuple):
+    """How one kind of file is read, and copied with labels."""
+
     read: Callable[[Path, Hints], Cloud]
     # Copies a source file to a target with a field of these values, which replaces any field of that name.
     write: Callable[[Path, Path, str, np.ndarray, Hints], None] | None = None
 
 
 class Listing(NamedTuple):
+    """What a folder holds."""
+
     clouds: list[Path]
     passed_over: list[Path]  # files that look like data, but are not read
 
@@ -58,20 +62,18 @@ def read_cloud(
     """Read a point cloud file, or a scene folder that Pointcept prepared.
 
     Args:
-        path: a file of one of the `FORMATS`.
+        path: a .bin, .pcd, .ply, .las, .laz, .npy or .npz file, text such as .csv or .xyz, or such a folder.
         columns: the names of a headerless file's columns, such as "x,y,z,intensity,time". `_` skips one, and
             "float64:x,y,z" gives a `.bin` file's type from that column on. A file that names its fields ignores it.
         label_field: the field with the labels, if the file has it. It is then no intensity, colour or normal.
         unit: that of the coordinates ("m", "cm", "mm", "ft" or "usft"), for a file that does not state its own.
 
     Returns:
-        Every row, in metres. A file that cannot be read raises a ValueError that names it and the cause.
+        Every point, with `xyz` (N, 3) in metres. A file that cannot be read raises a ValueError that names it and the cause.
 
     Example:
-        >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     np.float32([[1, 2, 3, 0.5, 0.1]]).tofile(f"{folder}/scan.bin")
-        ...     read_cloud(f"{folder}/scan.bin", columns="x,y,z,intensity,time").xyz.tolist()
+        >>> np.float32([[1, 2, 3, 0.5, 0.1]]).tofile("scan.bin")
+        >>> read_cloud("scan.bin", columns="x,y,z,intensity,time").xyz.tolist()
         [[1.0, 2.0, 3.0]]
     """
     path = path if isinstance(path, Path) else Path(path)
@@ -92,7 +94,7 @@ def read_cloud(
 
 
 def _are_degrees(xyz: np.ndarray) -> bool:
-    """Read as metres, longitudes and latitudes make a needle: under a millimetre wide for each metre of height."""
+    """Whether x and y are longitude and latitude: as metres, under a millimetre wide for each metre of height."""
     if len(xyz) < 16 or not abs(xyz.item(0, 0) - xyz.item(-1, 0)) < 1:
         return False
     sample = xyz[:: len(xyz) // 500 | 1]
@@ -149,7 +151,7 @@ def write_labelled(source: Path, target: Path, field: str, values: np.ndarray, *
 
 
 def holds_clouds(path: Path) -> bool:
-    """Pointcept's scene folders are clouds themselves."""
+    """Whether a path is a folder of clouds. A scene folder of Pointcept's is one cloud itself."""
     return path.is_dir() and not is_scene_folder(path)
 
 
@@ -183,7 +185,7 @@ def list_folder(path: Path) -> Listing:
 
 
 def _without_label_files(files: list[Path]) -> list[Path]:
-    """Those are a `.txt`, or a `.npy` of one column, with the name of a cloud beside it."""
+    """Drop each `.txt`, and each `.npy` of one column, that has the name of a cloud beside it."""
     names = Counter(file.with_suffix("") for file in files)
     shared = {file for file in files if file.suffix.lower() == ".npy" and names[file.with_suffix("")] > 1}
     files = [file for file in files if not (file in shared and _is_one_column(file))]

@@ -40,7 +40,7 @@ def write_npy(source: Path, target: Path, field: str, values: np.ndarray, hints:
 
 
 def check_npy(source: Path, field: str, values: np.ndarray) -> None:
-    """A plain array's new column has the type of the others."""
+    """Raise unless the labels fit a plain array, whose new column has the type of the others."""
     if not (dtype := array_layout(source)[1]).names:
         as_type(values, dtype, field)
 
@@ -56,6 +56,7 @@ def read_array(path: Path) -> np.ndarray:
 
 
 def _read_marked(path: Path) -> tuple[np.ndarray, int]:
+    """A `.npy` file's array, and how many of its last columns are our results."""
     with path.open("rb") as file:
         shape, order, dtype = _array_header(file, lambda: bytes_left(file))
         rows = np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order=order)
@@ -63,7 +64,7 @@ def _read_marked(path: Path) -> tuple[np.ndarray, int]:
 
 
 def _array_header(file: IO[bytes], room: Callable[[], int]) -> tuple[tuple[int, ...], Any, np.dtype]:
-    """It refuses pickled objects, and a promise of more bytes than `room` says are left."""
+    """Read the shape, order and type. Refuse pickled objects, and more bytes than `room` says are left."""
     read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     try:
         shape, by_column, dtype = read(file)
@@ -89,7 +90,7 @@ def read_npz(path: Path, hints: Hints) -> Cloud:
 
 
 def colored_cloud(rows: np.ndarray) -> Cloud:
-    """From SUN RGB-D's rows of x, y, z, and red, green and blue from 0 to 1."""
+    """Make a cloud of SUN RGB-D's rows: x, y, z, and red, green and blue from 0 to 1."""
     if rows.shape[1:] != (6,) or rows.dtype.kind != "f":
         raise ValueError(f"expected rows of x, y, z, red, green and blue, but got {rows.dtype} of shape {rows.shape}")
     rows = rows.astype(np.promote_types(rows.dtype, np.float32))

@@ -139,7 +139,7 @@ def column_names(count: int, results: int, hints: Hints) -> list[str]:
 
 
 def array_cloud(rows: Any, hints: Hints = Hints(), results: int = 0) -> Cloud:  # noqa: B008
-    """From a structured array, or one of shape (N, C) or (H, W, C). Organised rows are taken line by line."""
+    """Make a cloud of a structured array, or of one of shape (N, C), or organised as (H, W, C)."""
     rows = np.asarray(rows)
     if rows.dtype.names:
         return named_cloud(columns_of(rows.ravel()), hints)
@@ -155,7 +155,7 @@ def array_cloud(rows: Any, hints: Hints = Hints(), results: int = 0) -> Cloud:  
 
 
 def unnamed_cloud(fields: Mapping[str, np.ndarray], hints: Hints, xyz: np.ndarray | None = None) -> Cloud:
-    """From columns that nobody named: the first three that hold numbers, and then what the values show."""
+    """Make a cloud of unnamed columns: x, y and z are the first three that hold numbers, and the rest are guessed."""
     names = _numeric(fields)
     if len(names) < 3:
         raise ValueError("it needs three columns of numbers, for x, y and z")
@@ -168,7 +168,7 @@ def unnamed_cloud(fields: Mapping[str, np.ndarray], hints: Hints, xyz: np.ndarra
 
 
 def named_cloud(fields: Mapping[str, np.ndarray], hints: Hints, xyz: np.ndarray | None = None) -> Cloud:
-    """From fields with names. `xyz` is for a format that has converted its coordinates already."""
+    """Make a cloud of named fields. `xyz` is for a format that has converted its coordinates already."""
     axes = [name for choices in AXES if (name := find_field(fields, choices))]
     if len(axes) < 3:
         raise ValueError(f"it needs the fields x, y and z in metres, but has {', '.join(fields) or 'none'}")
@@ -196,7 +196,7 @@ def named_cloud(fields: Mapping[str, np.ndarray], hints: Hints, xyz: np.ndarray 
 
 
 def if_rising(rings: np.ndarray, xyz: np.ndarray) -> np.ndarray | None:
-    """Some drivers count lasers from the top, or in firing order. Such numbers stay among the fields alone."""
+    """The ring numbers if they count from the lowest laser; None if a driver counts from the top or by firing order."""
     every = len(rings) // 4000 | 1
     elevations = ring_elevations(rings[::every], xyz[::every])
     return rings if (np.diff(elevations) > 0).all() else None
@@ -231,7 +231,7 @@ def _in_metres(column: np.ndarray, unit: str | None) -> np.ndarray:
 
 
 def _unpacked(packed: np.ndarray) -> np.ndarray:
-    """PCL keeps three bytes, below an alpha, in a float's bits. Text, and some writers, give their integer value."""
+    """(N, 3) from packed RGB. PCL keeps the bytes in a float's bits; text and some writers give their integer."""
     if packed.dtype.kind == "f":
         with np.errstate(invalid="ignore", over="ignore"):
             bits = packed.astype(np.float32).view(np.uint32)

@@ -27,7 +27,7 @@ _UNIT = re.compile(r"[(\[]([^(\[]*)[)\]]$|[_ ](m|cm|mm|ft|usft)$")
 
 @functools.lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
-    """Without case, punctuation, a unit, or the prefixes of CloudCompare and VeloView."""
+    """Normalise a field's name: drop case, punctuation, a unit, and the prefixes of CloudCompare and VeloView."""
     return re.sub(r"^\W*scalar_|_m_xyz|[\W_]", "", _UNIT.sub("", name.strip().lower()))
 
 
@@ -57,7 +57,7 @@ def metres_per(unit: str | None) -> float:
 
 
 def check_count(promised: int, room: float) -> None:
-    """For a header's number of points, before anything is allocated for them."""
+    """Refuse a header's number of points if the file has no room for them, before anything is allocated."""
     if not 0 <= promised <= room:
         raise ValueError(f"its header promises {promised:,} points, more than it holds; the file may be cut off")
     if promised > MAX_POINTS:
@@ -65,6 +65,7 @@ def check_count(promised: int, room: float) -> None:
 
 
 def columns_of(records: np.ndarray) -> dict[str, np.ndarray]:
+    """Split a structured array into its columns."""
     return {name: records[name] for name in records.dtype.names or ()}
 
 

@@ -126,12 +126,12 @@ def laz_chunks(path: Path, header: Any) -> list[tuple[int, int]]:
 
 
 def may_use_threads() -> bool:
-    """lazrs's would hang in a forked process."""
+    """False in a forked process, where lazrs's threads would hang."""
     return os.getpid() == _IMPORTED_IN
 
 
 def _metres_per_unit(header: Any, default: float) -> tuple[float, float, float]:
-    """For x, y and z. Heights with no unit of their own have that of x and y. A system that cannot be read is none."""
+    """The units of x, y and z. Heights with none have that of x and y. An unreadable coordinate system is ignored."""
     records = [record for record in (*header.vlrs, *(header.evlrs or ())) if record.user_id == "LASF_Projection"]
     if not records:
         return default, default, default

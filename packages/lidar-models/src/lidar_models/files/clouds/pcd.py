@@ -43,6 +43,7 @@ def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hin
 
 
 def _header(file: BinaryIO) -> Any:
+    """Read and check the header, as pypcd4's `MetaData`."""
     from pydantic import ValidationError
     from pypcd4 import MetaData
 

@@ -58,7 +58,7 @@ def read_lines(file: BinaryIO, dtype: np.dtype, count: int) -> np.ndarray:
 
 
 def check_end(file: BinaryIO, count: int) -> None:
-    """For a file that should end with its points."""
+    """Raise if anything but padding follows the last point."""
     if file.read(2**16).strip(b" \t\r\n\0\x1a"):
         raise ValueError(f"it holds more than the {count:,} points that its header describes")
 

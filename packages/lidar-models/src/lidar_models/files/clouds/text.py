@@ -29,6 +29,8 @@ _RESULT_CELL = re.compile(r"\+\d+|-1")
 
 
 class Dialect(NamedTuple):
+    """How a text file lays out its table."""
+
     separator: str
     header: int | None  # its line, from 0
     start: int  # the first row's line
@@ -52,6 +54,7 @@ def read(path: Path, hints: Hints) -> Cloud:
 
 
 def _table(path: Path, dialect: Dialect) -> np.ndarray:
+    """Parse the rows into a structured array."""
     dtype = np.dtype({"names": dialect.fields, "formats": ["f8" if numeric else "O" for numeric in dialect.numeric]})
     delimiter = dialect.separator.strip(" ") or None
     if all(dialect.numeric) and not dialect.counts_points and not dialect.decimal_comma:
@@ -175,6 +178,7 @@ def _open(path: Path, encoding: str = "utf-8-sig", mode: str = "r") -> TextIO:
 
 
 def _is_row(line: str) -> bool:
+    """Whether a line is neither empty nor a comment."""
     content = line.lstrip('\ufeff \t,;|"\x1a\r\n')
     if not content.startswith(("#", "//")):
         return bool(content)
@@ -188,7 +192,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _separator(line: str) -> str | None:
-    """The one that makes three numbers of the line, if any does."""
+    """The separator that splits a line into three or more numbers, if any does."""
     for separator in SEPARATORS:
         if len(line) < csv.field_size_limit():
             cells = _cells(line, separator)
@@ -199,6 +203,7 @@ def _separator(line: str) -> str | None:
 
 
 def _dialect(path: Path, hints: Hints) -> Dialect:
+    """Work out a file's separator, header, first row and column types from its first lines."""
     with _open(path) as file:
         lines: list[str] = []
         for number, line in _records(iter(lambda: file.readline(MAX_LINE), "")):
@@ -277,7 +282,7 @@ def _count_numbers(cells: Sequence[str]) -> int:
 
 
 def _header(lines: list[str], separator: str, columns: int, is_overruled: bool) -> tuple[int | None, list[str]]:
-    """The last line that names the axes. With none, no line may look like a header of other names."""
+    """Find the header's line and names: the last line that names the axes. A header of other names is an error."""
     titles = [(number, _cells(line.lstrip("#/ "), separator)) for number, line in enumerate(lines)][::-1]
     for number, names in titles:
         if _count_axes(names) >= 2:
