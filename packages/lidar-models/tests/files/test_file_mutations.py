@@ -3,7 +3,7 @@
 import laspy
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pypcd4 import Encoding, PointCloud
 
@@ -79,6 +79,7 @@ def outcome(read, path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CLOUDS.split())
 @settings(max_examples=60)
+@example(edits=[(249, 0, b"0")])  # a LAS record that overstates its length
 @given(edits=EDITS)
 def test_a_mutated_cloud_is_read_and_copied_or_named(originals, tmp_path, name, edits):
     (path := tmp_path / name).write_bytes(mutated(originals[name], edits))

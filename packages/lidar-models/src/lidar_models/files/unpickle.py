@@ -10,8 +10,6 @@ import zipfile
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
-import torch
-
 
 class Placeholder:
     """Stands in for any pickled object but a tensor or a plain container. `state` is what the pickle stored for it."""
@@ -30,7 +28,9 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # Fresh objects each time, since a pickle can set attributes on what it is given.
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda storage, offset, size, stride, *_: torch._utils._rebuild_tensor(storage, offset, size, stride)
+            from torch._utils import _rebuild_tensor  # only here, since data sets load without torch
+
+            return lambda storage, offset, size, stride, *_: _rebuild_tensor(storage, offset, size, stride)
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
             return lambda tensor, *_: tensor
         if (module, name) == ("collections", "OrderedDict"):
@@ -45,6 +45,8 @@ def load_pickle(file: BinaryIO, **options: Any) -> Any:
 
 def load_torch_file(file: BinaryIO) -> Any:
     """`torch.load` on the CPU, with a `Placeholder` for each object. A damaged file can raise any exception."""
+    import torch
+
     # torch.load hands a TorchScript archive, which holds code, to another loader.
     if zipfile.is_zipfile(file) and any(name.endswith("constants.pkl") for name in zipfile.ZipFile(file).namelist()):
         raise ValueError("it is a TorchScript program")

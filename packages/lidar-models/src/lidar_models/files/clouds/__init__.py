@@ -69,7 +69,7 @@ def read_cloud(
         unit: that of the coordinates ("m", "cm", "mm", "ft" or "usft"), for a file that does not state its own.
 
     Returns:
-        Every point, with `xyz` (N, 3) in metres. A file that cannot be read raises a ValueError that names it and the cause.
+        Every point, with `xyz` (N, 3) in metres. A faulty file raises a ValueError that names it and the cause.
 
     Example:
         >>> np.float32([[1, 2, 3, 0.5, 0.1]]).tofile("scan.bin")

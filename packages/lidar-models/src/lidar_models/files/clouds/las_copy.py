@@ -56,6 +56,7 @@ def write(source: Path, target: Path, field: str, values: np.ndarray, hints: Hin
         header, old_format = reader.header, las.full_format(reader.header)
         _check(header, field, np.unique(values))
         head, records, padding = file.read_records()
+        records = [_with_content(record, record[VLR.size :]) for record in records]  # the last may overstate its length
         added = 0 if field in old_format.dimension_names else 4
         if added or field in old_format.extra_dimension_names:
             records = _described(records, old_format, field)

@@ -55,7 +55,8 @@ def read(path: Path, hints: Hints) -> Cloud:
 
 def _table(path: Path, dialect: Dialect) -> np.ndarray:
     """Parse the rows into a structured array."""
-    dtype = np.dtype({"names": dialect.fields, "formats": ["f8" if numeric else "O" for numeric in dialect.numeric]})
+    kinds = ["f8" if numeric else "O" for numeric in dialect.numeric]
+    dtype = np.dtype(list(zip(dialect.fields, kinds, strict=True)))
     delimiter = dialect.separator.strip(" ") or None
     if all(dialect.numeric) and not dialect.counts_points and not dialect.decimal_comma:
         with suppress(ValueError):  # plain numbers need no tidying, which takes longer than reading them
