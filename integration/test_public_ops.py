@@ -6,7 +6,6 @@ plain back end. The cases are in `op_cases/`.
 
 import importlib
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from integration.numba_cuda_tools import use_backend
 
-PACKAGES = sorted(path.stem.removesuffix("_cases") for path in (Path(__file__).parent / "op_cases").glob("*_cases.py"))
+PACKAGES = ["lasermix", "linkconv", "mmae3d", "rangeview", "serialize_pc"]
 FILES = {package: importlib.import_module(f"integration.op_cases.{package}_cases") for package in PACKAGES}
 STEP, TOLERANCE = 1e-6, 2e-3
 

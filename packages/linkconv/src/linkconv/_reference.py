@@ -38,7 +38,7 @@ def point_rows(order: Tensor, starts: Tensor, points: int) -> Tensor:
 
 
 def take_rows(rows: Tensor, index: Tensor) -> Tensor:
-    return torch.cat([rows.new_zeros(1, rows.shape[1]), rows]).index_select(0, index + 1)
+    return torch.cat([rows.new_zeros(1, rows.shape[1]), rows]).index_select(0, index.long() + 1)
 
 
 def merge_rows(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
