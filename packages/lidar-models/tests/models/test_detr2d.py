@@ -158,7 +158,7 @@ def test_other_tools_layouts_and_faults(coco, tmp_path):
         assert [len(list(COCO(tmp_path / name).images(split))) for split in ("train", "val")] == counts
     for key, change, cause in [
         ("images", {"width": 7}, "but result.json says 7"),
-        ("images", {"file_name": "typo.jpg"}, "names the picture typo.jpg"),
+        ("images", {"file_name": "typo.jpg"}, "names the image typo.jpg"),
         ("annotations", {"category_id": 99}, "category 99"),
         ("annotations", {"bbox": [1, 2, -3, 4]}, "not x, y, width and height"),
     ]:
