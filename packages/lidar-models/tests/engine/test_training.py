@@ -15,6 +15,7 @@ from lidar_models.core.batches import passes_per_step
 from lidar_models.datasets import Scan, SemanticKITTI
 from lidar_models.datasets.clips import Clip
 from lidar_models.engine.lightning_module import TrainingModule
+from lidar_models.engine.planning import make_plan
 from lidar_models.tasks.segment.learner import SegmentationBatches
 from lidar_models_fixtures import TINY, TINY_PTV3, PointNetwork
 
@@ -177,3 +178,8 @@ def test_two_ranks_equal_one_process(streets, tmp_path):
     torch.testing.assert_close(dict(two.named_parameters()), dict(one.named_parameters()), rtol=0, atol=2e-4)
     assert log(tmp_path / "two")[-1]["loss"] == pytest.approx(log(tmp_path / "one")[-1]["loss"], rel=1e-3)
     assert log(tmp_path / "two")[-1]["accuracy"] == pytest.approx(evaluate(two, data)["accuracy"], abs=0.02)
+
+
+def test_validating_on_training_frames_is_said(streets):
+    notes = [make_plan(RECIPE, streets, None, {"train_split": split}).notes for split in ("train", "trainval")]
+    assert notes == [[], ["trainval holds frames of val, so validation shows only the fit"]]

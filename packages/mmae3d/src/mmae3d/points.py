@@ -140,7 +140,7 @@ def _unfilled_neighbours(queries: Tensor, *others: Any) -> Tensor:
     return queries.new_full((*queries.shape[:2], others[-1]), -1, dtype=torch.long)
 
 
-@op("(Tensor points, SymInt count) -> Tensor", _unfilled_samples)
+@op("(Tensor points, SymInt count) -> Tensor", _unfilled_samples, integers=True)
 def _farthest_point_sample(backend: Any, points: Tensor, count: int) -> Tensor:
     check_finite("points", points)
     out = _unfilled_samples(points, count)
@@ -149,12 +149,12 @@ def _farthest_point_sample(backend: Any, points: Tensor, count: int) -> Tensor:
     return out
 
 
-@op("(Tensor queries, Tensor points, SymInt k) -> Tensor", _unfilled_neighbours)
+@op("(Tensor queries, Tensor points, SymInt k) -> Tensor", _unfilled_neighbours, integers=True)
 def _knn(backend: Any, queries: Tensor, points: Tensor, k: int) -> Tensor:
     return _search(backend.knn, queries, points, k)
 
 
-@op("(Tensor queries, Tensor points, float radius, SymInt k) -> Tensor", _unfilled_neighbours)
+@op("(Tensor queries, Tensor points, float radius, SymInt k) -> Tensor", _unfilled_neighbours, integers=True)
 def _ball_query(backend: Any, queries: Tensor, points: Tensor, radius: float, k: int) -> Tensor:
     return _search(backend.ball_query, queries, points, k, points.new_full((1,), radius).square())
 

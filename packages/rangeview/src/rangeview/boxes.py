@@ -154,7 +154,7 @@ def _box_overlap(backend: Any, a: Tensor, b: Tensor, kind: int, paired: bool) ->
     return out
 
 
-@op("(Tensor boxes) -> Tensor", lambda boxes: boxes.new_empty(0, dtype=torch.long))
+@op("(Tensor boxes) -> Tensor", lambda boxes: boxes.new_empty(0, dtype=torch.long), integers=True)
 def _check_boxes(_: Any, boxes: Tensor) -> Tensor:
     """An op, so that the check sees plain values under `vmap`."""
     check_boxes(boxes)
@@ -202,6 +202,7 @@ def _membership(points: Tensor, boxes: Tensor, batch: Tensor | None, box_batch: 
 @op(
     "(Tensor points, Tensor batch, Tensor boxes, Tensor box_batch) -> (Tensor, Tensor)",
     lambda _, batch, __, box_batch: (batch.new_empty(batch.shape), box_batch.new_empty(box_batch.shape)),
+    integers=True,
 )
 def _points_in_boxes(backend: Any, points: Tensor, batch: Tensor, boxes: Tensor, box_batch: Tensor) -> tuple:
     if not points.sum().isfinite():  # quicker than summing a slice

@@ -62,6 +62,7 @@ def fuse(values: Tensor, sigmas: Tensor, cluster: Tensor) -> tuple[Tensor, Tenso
 @op(
     "(Tensor centers, Tensor groups, float bin_size, int iterations) -> Tensor",
     lambda _, groups, *__: groups.new_empty(groups.shape),
+    integers=True,
 )
 def _mean_shift(backend: Any, centers: Tensor, groups: Tensor, bin_size: float, iterations: int) -> Tensor:
     if not centers.numel():

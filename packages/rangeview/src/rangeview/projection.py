@@ -259,6 +259,7 @@ def _project(
 @op(
     "(Tensor points, Tensor? batch, float[] table) -> Tensor",
     lambda points, *_: points.new_empty(points.shape[0], dtype=torch.long),
+    integers=True,
 )
 def _laser_ids(backend: Any, points: Tensor, batch: Tensor | None, table: list[float]) -> Tensor:
     clouds = _count_clouds(batch)
@@ -294,6 +295,7 @@ differentiable(_take_rows, plain=select_rows, backward=_take_rows_backward, setu
     "(Tensor pixel, Tensor ranges, Tensor range_image, Tensor labels, Tensor scales, int neighbours, float cutoff, "
     "bool wraps) -> Tensor",
     lambda pixel, *_: pixel.new_empty(pixel.shape),
+    integers=True,
 )
 def _vote(backend: Any, pixel: Tensor, ranges: Tensor, range_image: Tensor, *others: Any) -> Tensor:
     check_projection_indices(pixel, range_image.numel())

@@ -73,6 +73,9 @@ def make_plan(
         check_recipe(run, chosen, source, settings, asked.data)
         chosen = started
 
+    if chosen.validations and _validates_on_training_frames(chosen, dataset):
+        notes.append(f"{chosen.train_split} holds frames of {chosen.val_split}, so validation shows only the fit")
+
     model = _model(chosen, dataset, network if module is None else module)
     model.splits = [record or dataset.record(chosen.train_split)] if isinstance(dataset, OwnFolder) else []
     return Plan(chosen, dataset, model, notes)
@@ -117,6 +120,13 @@ def _model(recipe: Recipe, dataset: Any, given: Any) -> Model:
         model = assemble(config, network)
     check_data(model, dataset)
     return model
+
+
+def _validates_on_training_frames(recipe: Recipe, dataset: Any) -> bool:
+    if recipe.train_split.lower() == "train" and recipe.val_split.lower() == "val":
+        return False
+    frames = getattr(dataset, "frames", lambda split: ())
+    return not set(map(repr, frames(recipe.train_split))).isdisjoint(map(repr, frames(recipe.val_split)))
 
 
 def _with_module(recipe: Recipe, module: nn.Module | None) -> Recipe:
