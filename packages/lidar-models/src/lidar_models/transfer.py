@@ -11,20 +11,38 @@ from lidar_models.core.model import Model
 from lidar_models.models.base import OwnNetwork
 from lidar_models.support.weights import check_weights, misfits
 
+__all__ = ["transfer_weights"]
+
 # Weights of PiMAE, each under the names of the module that takes them.
 Parts = list[tuple[Mapping[str, Tensor], nn.Module]]
 
 
 def transfer_weights(source: Model, target: Model) -> list[str]:
-    """Copy what `FROM_PIMAE` names, or between like networks all that fits. Returns the target's names for them.
+    """Start a model from another's weights, as `train --init` does.
 
-    If any weight that is meant to move does not fit, it raises and moves none.
+    From PiMAE, the pre-trained layers that suit the target move. Between like networks, all that fits moves. If any
+    weight that is meant to move does not fit, it raises a ValueError and moves none.
+
+    Args:
+        source: the trained model.
+        target: the model whose weights are overwritten.
+
+    Returns:
+        The names of the target's tensors that were copied.
+
+    Example:
+        >>> from lidar_models import create_model
+        >>> moved = transfer_weights(create_model("pimae-rgbd-small"), create_model("3detr-sunrgbd-small"))
+        >>> len(moved), all(name.startswith("encoder.") for name in moved)
+        (24, True)
     """
-    name = target.config.model.name
-    if source.config.model.name != "pimae" or name not in FROM_PIMAE:
+    pimae: Any = source.config.model
+    settings: Any = target.config.model
+    name = settings.name
+    if pimae.name != "pimae" or name not in FROM_PIMAE:
         return take_weights(source.config, source.network.state_dict(), target)
-    if (heads := source.config.model.heads) != target.config.model.heads:  # type: ignore[attr-defined]  # no shape shows it
-        raise ValueError(f"the pre-trained layers have {heads} heads, and the {name}'s {target.config.model.heads}")  # type: ignore[attr-defined]
+    if pimae.heads != settings.heads:  # no shape shows it
+        raise ValueError(f"the pre-trained layers have {pimae.heads} heads, and the {name}'s {settings.heads}")
     prefixes = {module: prefix for prefix, module in target.network.named_modules()}
     offered, wanted = dict[str, Tensor](), dict[str, Tensor]()
     for given, taking in FROM_PIMAE[name](source.network, target.network):
@@ -36,7 +54,7 @@ def transfer_weights(source: Model, target: Model) -> list[str]:
 
 
 def take_weights(config: ModelConfig, weights: Mapping[str, Tensor], target: Model) -> list[str]:
-    """For other classes, inputs or data, the layers that depend on those stay fresh. Most must still fit."""
+    """Copy all that fits from a like network. Layers that depend on other classes, inputs or data stay fresh."""
     own, names = target.config, (config.model.name, target.config.model.name)
     if names[0] != names[1]:
         raise ValueError(f"a {names[1]} cannot start from a {names[0]}")
@@ -49,7 +67,7 @@ def take_weights(config: ModelConfig, weights: Mapping[str, Tensor], target: Mod
             fresh += misfits(own.model.network(own.channels, (*own.classes, "another")).state_dict(), wanted)
     moved = [name for name in wanted if name not in fresh]
     if sum(wanted[name].numel() for name in moved) < sum(value.numel() for value in wanted.values()) / 2:
-        _refuse_misfits(weights, wanted, *names)
+        _refuse_misfits(weights, wanted, *names)  # most must fit
     target.network.load_state_dict({name: weights[name] for name in moved}, strict=False)
     return moved
 
@@ -70,7 +88,7 @@ def _shared_layers(pimae: Any, network: Any) -> Parts:
 
 
 def _image_path(pimae: Any, network: Any) -> Parts:
-    """All that turns a picture into the class token."""
+    """All that turns an image into the class token."""
     _require_images(pimae)
     path = "image_embedding", "image_encoder", "shared_encoder", "class_token"
     return [({name: value for name, value in pimae.state_dict().items() if name.startswith(path)}, network.encoder)]

@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lidar_models.models.centerpoint import CenterPoint
-from lidar_models.models.centerpoint.head import Maps
+from lidar_models.models.centerpoint import CenterPoint, from_above
+from lidar_models.models.centerpoint.maps import Maps
 from lidar_models.models.centerpoint.targets import make_targets
 from lidar_models.models.detection import BoxBatch
+from linkconv import voxelize
 from rangeview import box_iou_bev
 
 CHANNELS, CLASSES = ("x", "y", "z", "intensity"), ("pedestrian", "car", "traffic_cone")
@@ -294,3 +295,19 @@ def test_it_learns_a_toy_scene():
     assert found.labels[match].tolist() == [1, 1, 0]
     torch.testing.assert_close(found.boxes[match], objects.boxes, rtol=0, atol=0.2)
     torch.testing.assert_close(found.velocities[match][::2], objects.velocities[::2], rtol=0, atol=0.3)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_an_output_keeps_its_boxes_when_the_weights_change(training):
+    head = tiny().head.train(training)
+    with torch.no_grad():
+        output = head(torch.rand(1, 16, 4, 6))
+        before = all_codes(output)
+        for value in head.state_dict().values():
+            value += 1
+        assert torch.equal(all_codes(output), before)
+
+
+def test_a_birds_eye_view_of_an_unbounded_grid_is_refused():
+    with pytest.raises(ValueError, match="give `bounds` to voxelize"):
+        from_above(voxelize(torch.rand(5, 4), 0.5)[0])

@@ -14,7 +14,7 @@ from lidar_models.metrics.reconstruction import Errors, frame_errors, reconstruc
 from lidar_models.simulator import simulate
 from lidar_models.structures.images import RGBD
 from lidar_models.transfer import transfer_weights
-from lidar_models.transforms.pairs import augmented, fitted
+from lidar_models.transforms.rgbd import augmented, fitted
 from mmae3d import PiMAEOutput, chamfer_distance, points_to_pixels
 
 PIMAE, DETR = "pimae-rgbd-small", "3detr-sunrgbd-small"

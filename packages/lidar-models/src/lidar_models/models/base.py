@@ -15,6 +15,11 @@ from lidar_models.transforms.sampling import Voxelization
 
 
 class Architecture(Settings):
+    """The settings of a network, which also build it. Add a subclass to `ARCHITECTURES` to give recipes a new network.
+
+    A subclass overrides `build`, or `network` if it needs the names of the channels or classes. The rest is optional.
+    """
+
     name: str  # its key in `ARCHITECTURES`
     task: ClassVar[str | None] = "segment"  # a key of `tasks.TASKS`; None for any
     summary: ClassVar[tuple[str, ...]] = ()  # the settings that tell its recipes apart
@@ -22,10 +27,11 @@ class Architecture(Settings):
     channels_taken: ClassVar[tuple[str, ...] | None] = None  # which of a user's data it gets by default; None is all
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
+        """Create the network with random weights, for these numbers of input channels and classes."""
         raise NotImplementedError
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
-        """The settings that a user's own data calls for."""
+        """The settings to change for a user's own data, given its measurements."""
         return {}
 
     def load_published(self, network: Any, classes: Sequence[str]) -> list[str]:
@@ -33,7 +39,20 @@ class Architecture(Settings):
         return []
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
-        """`build`, for networks that need the names."""
+        """Create the network with random weights.
+
+        Args:
+            channels: the names of its input channels, starting with "x", "y" and "z".
+            classes: the names of its classes.
+
+        Returns:
+            The network, in training mode.
+
+        Example:
+            >>> from lidar_models.models.link import MinkUNet
+            >>> MinkUNet(channels=16).network(["x", "y", "z"], ["ground", "other"]).voxel_size
+            0.05
+        """
         return self.build(len(channels), len(classes))
 
     def rings(self, xyz: np.ndarray, stored: np.ndarray | None) -> np.ndarray:

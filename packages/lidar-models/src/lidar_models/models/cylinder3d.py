@@ -14,14 +14,17 @@ import linkconv
 from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import as_input
+from lidar_models.transforms.sampling import first_rows
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d
+
+__all__ = ["Cylinder3D"]
 
 Kernel = tuple[int, int, int]
 Cells = Annotated[int, Field(ge=2)]
 ACROSS, ALONG, CUBE = (1, 3, 3), (3, 1, 3), (3, 3, 3)
 
 
-def units(in_channels: int, channels: int, *kernels: Kernel) -> nn.Sequential:
+def conv_layers(in_channels: int, channels: int, *kernels: Kernel) -> nn.Sequential:
     """For each kernel a convolution, LeakyReLU and then batch norm."""
     layers: list[nn.Module] = []
     for index, kernel in enumerate(kernels):
@@ -31,12 +34,12 @@ def units(in_channels: int, channels: int, *kernels: Kernel) -> nn.Sequential:
 
 
 class AsymmetricBlock(nn.Module):
+    """The asymmetric residual block: two flat kernels in both orders, added."""
+
     def __init__(self, in_channels: int, channels: int) -> None:
         super().__init__()
-        self.first, self.second = (
-            units(in_channels, channels, ACROSS, ALONG),
-            units(in_channels, channels, ALONG, ACROSS),
-        )
+        self.first = conv_layers(in_channels, channels, ACROSS, ALONG)
+        self.second = conv_layers(in_channels, channels, ALONG, ACROSS)
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         return self.first(x) + self.second(x)
@@ -45,7 +48,10 @@ class AsymmetricBlock(nn.Module):
 class UpStage(nn.Module):
     def __init__(self, in_channels: int, channels: int) -> None:
         super().__init__()
-        self.before, self.after = units(in_channels, channels, CUBE), units(channels, channels, ACROSS, ALONG, CUBE)
+        self.before, self.after = (
+            conv_layers(in_channels, channels, CUBE),
+            conv_layers(channels, channels, ACROSS, ALONG, CUBE),
+        )
         self.up = linkconv.SparseInverseConv3d(channels, channels, 3)
 
     def forward(self, x: SparseTensor, skip: SparseTensor) -> SparseTensor:
@@ -53,7 +59,7 @@ class UpStage(nn.Module):
 
 
 class ContextGate(nn.Module):
-    """The input, gated along each of the three axes, beside the input itself."""
+    """Dimension-decomposition context modelling: the input, gated along each axis, beside the input itself."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -101,20 +107,34 @@ class CylinderSegmenter(nn.Module):
         self.backbone = AsymmetricUNet(settings.cell_channels, settings.channels, classes)
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
-        settings, (polar, cells, middles) = self.settings, self.settings.polar_cells(points)
+        polar, cells, middles = self.settings.polar_cells(points)
         features = torch.cat([polar - middles, polar, points[:, :2], points[:, 3:]], dim=1)
         features = as_input(features, self.compress.weight.dtype)
         # The norms take sparse tensors, but never look at their cells.
         rows = SparseTensor(features, cells.new_zeros(1, 4, dtype=torch.int64).expand(len(cells), 4), batch_size=1)
         for norm, linear in zip(self.norms, self.linears, strict=True):
             rows = rows.with_features(linear(norm(rows).features))
-        voxels, inverse = linkconv.voxelize_cells(
-            cells.long(), rows.features, batch=batch, shape=settings.grid, reduce="max"
-        )
+        grid = self.settings.grid
+        voxels, inverse = linkconv.voxelize_cells(cells.long(), rows.features, batch=batch, shape=grid, reduce="max")
         return F.embedding(inverse, self.backbone(voxels.with_features(self.compress(voxels.features).relu())).features)
 
 
 class Cylinder3D(Architecture):
+    """The settings of Cylinder3D, a segmenter on cylindrical voxels. Points outside the grid join its outermost cells.
+
+    Args:
+        grid: the cells along radius, azimuth and z.
+        radius: of the grid, in metres.
+        heights: its lowest and highest z, in metres.
+        point_channels: the widths of the MLP on the points.
+        cell_channels: the width that a cell's pooled features are compressed to.
+        channels: the widths of the U-Net's levels, finest first.
+
+    Example:
+        >>> Cylinder3D(grid=(51, 4, 7)).polar_cells(torch.tensor([[10.5, 0, 0.5]]))[1]
+        tensor([[10.,  1.,  4.]])
+    """
+
     summary = ("grid", "channels")
     name: str = "cylinder3d"
     grid: tuple[Cells, Cells, Cells] = (240, 180, 20)
@@ -143,12 +163,10 @@ class Cylinder3D(Architecture):
 
     def scored_cells(self, points: Tensor, channels: Sequence[str], labels: Tensor) -> tuple[Tensor, Tensor]:
         """A voxel has the label of most of its points, which may be that of being ignored."""
-        voxels, inverse = linkconv.voxelize_cells(
-            self.polar_cells(points)[1].long(), torch.arange(len(points))[:, None], reduce="first"
-        )
+        rows, inverse = first_rows(self.polar_cells(points)[1].long())
         kinds = int(F.pad(labels, (0, 1)).max()) + 2  # the last is for -1
-        votes = torch.bincount(inverse * kinds + labels % kinds, minlength=len(voxels.features) * kinds)
-        return voxels.features[:, 0], (votes.view(-1, kinds).argmax(1) + 1) % kinds - 1
+        votes = torch.bincount(inverse * kinds + labels % kinds, minlength=len(rows) * kinds)
+        return rows, (votes.view(-1, kinds).argmax(1) + 1) % kinds - 1
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         x, y, z = data.xyz.T

@@ -11,17 +11,21 @@ from torch import Tensor, nn
 
 from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
-from lidar_models.models.voxels import with_intensity
+from lidar_models.models.range_input import check_range_channels, with_intensity
 from rangeview import Projection, project, uniform_beams
+
+__all__ = ["FIDNet"]
 
 INPUT_SCALES = (50.0, 50.0, 3.0, 1.0, 80.0)  # of x, y, z, intensity and range
 
 
 class BasicBlock(nn.Module):
+    """ResNet's basic block, with LeakyReLU."""
+
     def __init__(self, in_channels: int, channels: int, stride: int, projected: bool) -> None:
         super().__init__()
-        self.first, self.second = _normed(in_channels, channels, 3, stride), _normed(channels, channels, 3)
-        self.skip, self.stride = _normed(in_channels, channels, 1) if projected else nn.Identity(), stride
+        self.first, self.second = _conv_bn(in_channels, channels, 3, stride), _conv_bn(channels, channels, 3)
+        self.skip, self.stride = _conv_bn(in_channels, channels, 1) if projected else nn.Identity(), stride
 
     def forward(self, x: Tensor) -> Tensor:
         # Sliced here, since torch's strided 1 × 1 convolution corrupts memory on narrow channels-last maps.
@@ -30,7 +34,7 @@ class BasicBlock(nn.Module):
 
 
 class FIDNetwork(nn.Module):
-    """(B, 6, H, W) -> (B, classes, H, W). Its decoder has no parameters: it joins all levels at full size."""
+    """From range images (B, 6, H, W) to logits (B, classes, H, W). Its decoder only upsamples and concatenates."""
 
     def __init__(self, settings: "FIDNet", classes: int) -> None:
         super().__init__()
@@ -79,6 +83,24 @@ class RangeSegmenter(nn.Module):
 
 
 class FIDNet(Architecture):
+    """The settings of FIDNet, a segmenter on the range image.
+
+    Args:
+        height: the range image's rows.
+        width: its columns.
+        pitch_degrees: its lowest and highest elevation.
+        stem_channels: the widths of the 1 × 1 convolutions at the input.
+        channels: the width of every stage.
+        blocks: the residual blocks of each stage.
+        head_channels: the widths of the 1 × 1 convolutions before the classifier.
+        back_to_points: a point takes its pixel's class, or a kNN vote of the 7 nearest in range within 7 × 7 pixels.
+
+    Example:
+        >>> settings = FIDNet(height=8, width=32, stem_channels=(16,), channels=16, blocks=(1,), head_channels=(16,))
+        >>> settings.network(["x", "y", "z"], ["road", "car"])(torch.randn(100, 3)).shape
+        torch.Size([100, 2])
+    """
+
     summary = ("height", "width", "channels", "blocks")
     needs_sensor = True
     channels_taken = "x", "y", "z", "intensity"
@@ -93,12 +115,12 @@ class FIDNet(Architecture):
     back_to_points: Literal["pixel", "vote"] = "pixel"
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
-        if [name for name in channels if name not in ("intensity", "ring")] != ["x", "y", "z"]:
-            raise ValueError("FIDNet's input_channels are x, y, z and intensity, and for rows by laser also ring")
+        check_range_channels(channels, "FIDNet")
         network = FIDNetwork(self, len(classes)).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return RangeSegmenter(network, self, channels)
 
     def view(self, points: Tensor, has_rings: bool, batch: Tensor | None = None) -> Projection:
+        """Project the points to range images, with rows by laser if the last column is the ring."""
         lasers, rows, (down, up) = None, self.height, self.pitch_degrees
         if has_rings:
             rings = points[:, -1].long()
@@ -117,10 +139,10 @@ class FIDNet(Architecture):
         return {"pitch_degrees": data.pitch_degrees, "height": min(self.height, len(data.beams))}
 
 
-def _normed(in_channels: int, channels: int, size: int, stride: int = 1, bias: bool = False) -> nn.Sequential:
+def _conv_bn(in_channels: int, channels: int, size: int, stride: int = 1, bias: bool = False) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(in_channels, channels, size, stride, size // 2, bias=bias), nn.BatchNorm2d(channels))
 
 
 def _pointwise(widths: Sequence[int]) -> nn.Sequential:
     pairs = itertools.pairwise(widths)
-    return nn.Sequential(*(_normed(*pair, 1, bias=True).append(nn.LeakyReLU(inplace=True)) for pair in pairs))
+    return nn.Sequential(*(_conv_bn(*pair, 1, bias=True).append(nn.LeakyReLU(inplace=True)) for pair in pairs))

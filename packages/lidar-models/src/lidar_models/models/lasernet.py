@@ -13,8 +13,10 @@ import rangeview
 from lidar_models.metrics.profile import Profile
 from lidar_models.models.base import Architecture
 from lidar_models.models.detection import BoxBatch
-from lidar_models.models.voxels import with_intensity
+from lidar_models.models.range_input import check_range_channels, with_intensity
 from lidar_models.support.settings import look_up
+
+__all__ = ["LaserNet"]
 
 Size = tuple[PositiveFloat, PositiveFloat, PositiveFloat]
 
@@ -58,7 +60,18 @@ class LaserNetNetwork(nn.Module):
 
 
 class LaserNet(Architecture):
-    """The options of `rangeview.LaserNet`, with those for each class given by its name."""
+    """The settings of LaserNet, a detector on the range image. Those not listed are options of `rangeview.LaserNet`.
+
+    Args:
+        components: by class name, the components of its mixture. A class that is not named has one.
+        sizes: by class name, its usual length, width and height in metres.
+        sensor: a name in `rangeview.SENSORS`, or the beams' elevations in degrees, the highest first.
+        top_beams: how many of the beams the range image has; by default all.
+
+    Example:
+        >>> len(LaserNet(sensor="hdl32e", components={"car": 3}).beams)
+        32
+    """
 
     task = "detect"
     summary = ("channels", "blocks", "sensor", "width", "box_loss")
@@ -68,10 +81,10 @@ class LaserNet(Architecture):
     channels: tuple[PositiveInt, ...] = (64, 64, 128)
     blocks: PositiveInt = 7
     aggregator_blocks: PositiveInt = 2
-    components: dict[str, PositiveInt] = Field(default_factory=dict)  # a class that is not named has one
+    components: dict[str, PositiveInt] = Field(default_factory=dict)
     sizes: dict[str, Size] = SIZES
     sensor: str | tuple[float, ...] = "hdl64e"
-    top_beams: PositiveInt | None = None  # how many of them the image has; by default all
+    top_beams: PositiveInt | None = None
     width: PositiveInt = 512
     azimuth_degrees: tuple[float, float] = (-45, 45)
     max_range: PositiveFloat = 70.0
@@ -92,8 +105,7 @@ class LaserNet(Architecture):
     max_boxes: PositiveInt = 200
 
     def network(self, channels: Sequence[str], classes: Sequence[str]) -> nn.Module:
-        if [name for name in channels if name not in ("intensity", "ring")] != ["x", "y", "z"]:
-            raise ValueError("LaserNet's input_channels are x, y, z and intensity, and for rows by laser also ring")
+        check_range_channels(channels, "LaserNet")
 
         def by_class(table: dict[str, Any], default: Any) -> list[Any]:
             lowered = {name.lower(): value for name, value in table.items()}
@@ -105,7 +117,7 @@ class LaserNet(Architecture):
         return LaserNetNetwork(rangeview.LaserNet(len(classes), **options), self.beams, channels)
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
-        """Columns keep their angular width."""
+        """The sensor's beams, field of view and range, and the classes' sizes. Columns keep their angular width."""
         (low, high), (own_low, own_high) = data.azimuth_degrees, self.azimuth_degrees
         width = min(32 * math.ceil(self.width * (high - low) / (own_high - own_low) / 32), MAX_FITTED_WIDTH)
         reach = max(data.span(np.linalg.norm(xyz[:, :3], axis=1))[1] for xyz in data.places)

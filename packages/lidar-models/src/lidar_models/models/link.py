@@ -12,11 +12,28 @@ from lidar_models.models.base import Architecture
 from lidar_models.models.voxels import VoxelSegmenter, fitted_voxels
 from linkconv import BatchNorm, LinKStage, Pointwise, ResidualBlock, SparseTensor, SubmanifoldConv3d
 
+__all__ = ["Encoder", "LinKEncoderOnly", "LinKUNet", "MinkUNet", "PyramidHead", "UNetHead"]
+
 STRIDES = (2, 4, 8, 16)  # of the four stages, in input cells
 
 
 class Encoder(nn.Module):
-    """A stem, then each stage behind a convolution that halves the grid. Returns every level, finest first."""
+    """A sparse encoder: a stem, and then each stage behind a convolution that halves the grid.
+
+    It maps a `SparseTensor` to a list of them: the stem's output and then each stage's, finest first.
+
+    Args:
+        in_channels: of the input's features.
+        channels: of every level.
+        stages: modules from a `SparseTensor` of `channels` to another on the same cells.
+
+    Example:
+        >>> from linkconv import voxelize
+        >>> x, _ = voxelize(torch.rand(200, 4), 0.1)
+        >>> levels = Encoder(4, 16, [ResidualBlock(16, 16)])(x)
+        >>> [level.features.shape[1] for level in levels]
+        [16, 16]
+    """
 
     def __init__(self, in_channels: int, channels: int, stages: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -40,7 +57,20 @@ class Encoder(nn.Module):
 
 
 class UNetHead(nn.Module):
-    """Climbs from the coarsest level to the finest, joining each on the way, and classifies."""
+    """A U-Net decoder and classifier. It maps an `Encoder`'s levels to a `SparseTensor` of logits on the finest.
+
+    Args:
+        channels: of every level.
+        classes: their number.
+        steps: the number of the encoder's stages.
+
+    Example:
+        >>> from linkconv import voxelize
+        >>> x, _ = voxelize(torch.rand(200, 4), 0.1)
+        >>> levels = Encoder(4, 16, [ResidualBlock(16, 16)])(x)
+        >>> UNetHead(16, classes=3, steps=1)(levels).features.shape == (len(x.coords), 3)
+        True
+    """
 
     def __init__(self, channels: int, classes: int, steps: int = len(STRIDES)) -> None:
         super().__init__()
@@ -59,7 +89,23 @@ class UNetHead(nn.Module):
 
 
 class PyramidHead(nn.Module):
-    """Classifies each voxel from a few channels of its ancestor at every level, coarsest first."""
+    """A classifier with no decoder. It maps an `Encoder`'s levels to a `SparseTensor` of logits on the finest.
+
+    Each voxel is classified from a few channels of its ancestor at every level.
+
+    Args:
+        channels: of every level.
+        classes: their number.
+        levels: the number of the encoder's stages, plus one.
+        hidden: the channels taken from each level.
+
+    Example:
+        >>> from linkconv import voxelize
+        >>> x, _ = voxelize(torch.rand(200, 4), 0.1)
+        >>> levels = Encoder(4, 16, [ResidualBlock(16, 16)])(x)
+        >>> PyramidHead(16, classes=3, levels=2)(levels).features.shape == (len(x.coords), 3)
+        True
+    """
 
     def __init__(self, channels: int, classes: int, levels: int = len(STRIDES) + 1, hidden: int = 24) -> None:
         super().__init__()
@@ -79,11 +125,24 @@ def residual_pair(in_channels: int, channels: int) -> nn.Module:
 
 
 class MinkUNet(Architecture):
+    """The settings of MinkUNet, the sparse U-Net that is LinK's baseline.
+
+    Args:
+        channels: of every level.
+        voxel_size: in metres.
+        input_gains: factors for x, y, z and intensity.
+
+    Example:
+        >>> network = MinkUNet(channels=16, voxel_size=0.2).build(in_channels=4, classes=3)
+        >>> network(torch.rand(200, 4) * 10).shape
+        torch.Size([200, 3])
+    """
+
     summary: ClassVar[tuple[str, ...]] = ("channels", "voxel_size")
     name: str = "minkunet"
     channels: PositiveInt = 64
     voxel_size: PositiveFloat = 0.05
-    input_gains: tuple[float, float, float, float] | None = None  # for x, y, z and intensity
+    input_gains: tuple[float, float, float, float] | None = None
     # `VoxelSegmenter`'s rule, spelled out for whoever reads a stored config.
     voxel_rule: Literal["round, first point"] = "round, first point"
     origin: Literal["lowest corner"] = "lowest corner"
@@ -103,7 +162,20 @@ class MinkUNet(Architecture):
 
 
 class LinKUNet(MinkUNet):
-    """The baseline with a LinK branch in each stage. The defaults are those of the best released model."""
+    """The settings of LinK's segmenter: `MinkUNet` with a LinK branch in each stage.
+
+    The defaults are those of the best released model.
+
+    Args:
+        kernel: the function that makes LinK's weights from offsets.
+        block_range: blocks along each axis of the window.
+        block_size: cells along each axis of a block.
+        groups: channels that share a frequency.
+
+    Example:
+        >>> LinKUNet(channels=16, kernel="cos", block_range=3, block_size=7).build(4, 19).voxel_size
+        0.05
+    """
 
     summary = (*MinkUNet.summary, "kernel", "block_range", "block_size", "groups")
     name: str = "link"
@@ -121,6 +193,16 @@ class LinKUNet(MinkUNet):
 
 
 class LinKEncoderOnly(LinKUNet):
+    """The settings of LinK's encoder-only segmenter, which has a `PyramidHead` in place of the decoder.
+
+    Args:
+        **settings: those of `LinKUNet`.
+
+    Example:
+        >>> type(LinKEncoderOnly(channels=16).build(4, 19).backbone[1]).__name__
+        'PyramidHead'
+    """
+
     name: str = "link-encoder"
 
     def head(self, classes: int) -> nn.Module:

@@ -1,4 +1,4 @@
-"""Segmentation losses on logits (N, C) and labels (N,). Label -1 is ignored; with no other label the loss is 0."""
+"""Cross-entropy, Lovász-softmax and the focal loss. Label -1 is ignored; with no other label the loss is 0."""
 
 import numpy as np
 import torch
@@ -13,10 +13,23 @@ CACHED_VALUES = 2**17
 
 
 def lovasz_softmax(logits: Tensor, labels: Tensor) -> Tensor:
-    """A smooth stand-in for 1 − IoU (Berman et al., CVPR 2018), averaged over the classes that are present."""
-    probabilities, known = logits.float().T.contiguous().softmax(0), labels >= 0
+    """The Lovász-softmax loss (Berman et al., CVPR 2018): a smooth stand-in for 1 − IoU.
+
+    Args:
+        logits: (N, C).
+        labels: (N,) from 0 to C − 1, or -1 to ignore a point.
+
+    Returns:
+        A scalar: the mean over the classes that are present.
+
+    Example:
+        >>> lovasz_softmax(torch.zeros(2, 2), torch.tensor([0, 1]))
+        tensor(0.5000)
+    """
+    probabilities = logits.float().T.contiguous().softmax(0)  # (C, N)
     truth = labels == torch.arange(logits.shape[1], device=labels.device)[:, None]
-    present, weights = truth.any(1), torch.zeros_like(probabilities)
+    known, present = labels >= 0, truth.any(1)
+    weights = torch.zeros_like(probabilities)
     errors = probabilities - truth.float()
     # On the CPU, a few classes at a time stay in the cache. A GPU takes them all at once, and never has to wait.
     step = max(CACHED_VALUES // max(len(labels), 1), 1) if labels.is_cpu else len(truth)
@@ -49,7 +62,20 @@ def _falling_order(errors: Tensor) -> Tensor:
 
 
 def sigmoid_focal(logits: Tensor, targets: Tensor, alpha: float = 0.25) -> Tensor:
-    """The focal loss (Lin et al., ICCV 2017) of each element, with γ = 2. `targets` are 0 or 1."""
+    """The sigmoid focal loss (Lin et al., ICCV 2017), with γ = 2.
+
+    Args:
+        logits: of any shape.
+        targets: 0 or 1, of the same shape.
+        alpha: the weight of positives. Negatives get 1 − alpha.
+
+    Returns:
+        The loss of each element.
+
+    Example:
+        >>> sigmoid_focal(torch.zeros(2), torch.tensor([1, 0]))
+        tensor([0.0433, 0.1300])
+    """
     targets = targets.to(logits.dtype)
-    surprises = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    return (alpha * targets + (1 - alpha) * (1 - targets)) * (logits.sigmoid() - targets) ** 2 * surprises
+    losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return (alpha * targets + (1 - alpha) * (1 - targets)) * (logits.sigmoid() - targets) ** 2 * losses

@@ -8,9 +8,19 @@ from torch import nn
 import mmae3d
 from lidar_models.models.base import Architecture
 
+__all__ = ["PiMAE"]
+
 
 class PiMAE(Architecture):
-    """The options of `mmae3d.PiMAE`, and how many of a cloud's `points` it is given."""
+    """The settings of PiMAE, a masked autoencoder of RGB-D frames. Those not listed are options of `mmae3d.PiMAE`.
+
+    Args:
+        points: how many of a cloud's points it is given.
+
+    Example:
+        >>> PiMAE(masking="uniform").mask_ratio
+        0.6
+    """
 
     task = "pretrain"
     summary = ("width", "specific_depth", "shared_depth", "masking", "cross_target")

@@ -16,6 +16,8 @@ from lidar_models.transforms.sampling import Voxelization
 from linkconv import BatchNorm, RowLinear, SparseTensor, SubmanifoldConv3d
 from serialize_pc.nn import Level, SerializedAttention, SerializedPooling, SerializedUnpooling
 
+__all__ = ["PTv3", "PointTransformerV3"]
+
 # Pointcept's releases, each standing for those up to the next. Their weights have the same names.
 Generation = Literal["v1.5.1", "v1.5.2", "v1.6"]
 Order = Literal["z", "z-trans", "hilbert", "hilbert-trans"]
@@ -66,8 +68,8 @@ class Block(nn.Module):
             x = x + self.xcpe(geometry.voxels.with_features(convolved))
         if self.attention is not None:
             x = x + self._drop(self.attention(self.attention_norm(x), geometry.level))
-        mixed = self._drop(self.mlp(self.mlp_norm(x)))
-        return x + mixed, mixed
+        mlp_branch = self._drop(self.mlp(self.mlp_norm(x)))
+        return x + mlp_branch, mlp_branch
 
     def _drop(self, branch: Tensor) -> Tensor:
         if not (self.training and self.drop_path):
@@ -76,19 +78,35 @@ class Block(nn.Module):
 
 
 class Stage(nn.Module):
+    """The blocks of one level. In Pointcept v1.5.1, a block's convolution reads only the MLP branch before it."""
+
     def __init__(self, blocks: Sequence[Block], generation: Generation) -> None:
         super().__init__()
         self.blocks, self.generation = nn.ModuleList(blocks), generation
 
     def forward(self, x: Tensor, convolved: Tensor, geometry: Geometry) -> Tensor:
         for block in self.blocks:
-            x, mixed = block(x, convolved, geometry)
-            convolved = mixed if self.generation == "v1.5.1" else x
+            x, mlp_branch = block(x, convolved, geometry)
+            convolved = mlp_branch if self.generation == "v1.5.1" else x
         return x
 
 
 class PointTransformerV3(nn.Module):
-    """Maps a `SparseTensor` with cells of 0 or more to logits on the same cells. Without `classes`, to features."""
+    """Point Transformer V3, from a `SparseTensor` with cells of 0 or more to another on the same cells.
+
+    Args:
+        settings: its sizes.
+        in_channels: of the input's features, which start with x, y and z.
+        classes: the number of logits. Without it, the output is the decoder's features.
+
+    Example:
+        >>> from linkconv import voxelize
+        >>> encoder = dict(encoder_channels=(16, 16), encoder_heads=(1, 1), encoder_blocks=(1, 1))
+        >>> settings = PTv3(**encoder, decoder_channels=(16,), decoder_heads=(1,), decoder_blocks=(1,))
+        >>> x, _ = voxelize(torch.rand(200, 4), 0.1)
+        >>> PointTransformerV3(settings, in_channels=4, classes=3)(x).features.shape == (len(x.coords), 3)
+        True
+    """
 
     def __init__(self, settings: "PTv3", in_channels: int, classes: int | None = None) -> None:
         super().__init__()
@@ -123,7 +141,33 @@ class PointTransformerV3(nn.Module):
 
 
 class PTv3(Architecture):
-    """The defaults are the published network. Lists hold a value for each stage, finest first."""
+    """The settings of Point Transformer V3. The defaults are the published network.
+
+    Lists hold a value for each stage, finest first. The decoder has one stage fewer than the encoder.
+
+    Args:
+        generation: the release of Pointcept to compute as.
+        voxel_size: in metres.
+        encoder_channels: the width of each stage.
+        encoder_heads: the attention heads of each stage.
+        encoder_blocks: the blocks of each stage.
+        encoder_attention: whether blocks have attention; one switch, or one for each stage.
+        encoder_convolution: whether blocks have xCPE; one switch, or one for each stage.
+        decoder_channels: as for the encoder, and so are the other `decoder_` settings.
+        patch_size: the points that attend to each other.
+        orders: the space-filling curves that blocks take in turn.
+        shuffle_orders: whether training shuffles them.
+        rpe: whether attention has a relative position encoding.
+        mlp_ratio: the MLP's hidden width, as a multiple of the block's.
+        drop_path: the highest rate of stochastic depth.
+        xyz_features: whether x, y and z are features too, or only place the points.
+        input_gains: factors for x, y, z and intensity.
+
+    Example:
+        >>> hybrid = PTv3(encoder_attention=(False, False, False, True, True), patch_size=128)
+        >>> hybrid.encoder_channels
+        (32, 64, 128, 256, 512)
+    """
 
     summary = ("generation", "voxel_size", "encoder_channels", "patch_size", "rpe")
     name: str = "ptv3"
@@ -141,12 +185,12 @@ class PTv3(Architecture):
     decoder_convolution: Switches = True
     patch_size: PositiveInt = 1024
     orders: tuple[Order, ...] = Field(default=get_args(Order), min_length=1)
-    shuffle_orders: bool = True  # in training
+    shuffle_orders: bool = True
     rpe: bool = False
     mlp_ratio: PositiveInt = 4
     drop_path: float = Field(default=0.3, ge=0, lt=1)
-    xyz_features: bool = True  # whether x, y and z are features too, or only place the points
-    input_gains: tuple[float, float, float, float] | None = None  # for x, y, z and intensity
+    xyz_features: bool = True
+    input_gains: tuple[float, float, float, float] | None = None
     # `VoxelSegmenter`'s rule, spelled out for whoever reads a stored config.
     voxel_rule: Literal["floor, first point"] = "floor, first point"
     origin: Literal["lowest corner"] = "lowest corner"
@@ -170,9 +214,8 @@ class PTv3(Architecture):
         return VoxelSegmenter(backbone, self.voxel_size, self.input_gains or (), cells=floor_cells)
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
-        return fitted_voxels(self, data, channels) | (
-            {} if self.xyz_features or channels[3:] else {"xyz_features": True}
-        )
+        lacks_features = not self.xyz_features and len(channels) == 3
+        return fitted_voxels(self, data, channels) | ({"xyz_features": True} if lacks_features else {})
 
     def stages(self, side: Literal["encoder", "decoder"]) -> list[Stage]:
         """Drop path rises towards the coarsest level: along the encoder, and against the decoder's running order."""
@@ -184,9 +227,9 @@ class PTv3(Architecture):
 
         def block(stage: int, index: int) -> Block:
             width, rate = widths[stage], float(rates[stage][index if side == "encoder" else -1 - index])
-            attention = (
-                SerializedAttention(width, heads[stage], order_index=index, **options) if attends[stage] else None
-            )
+            attention = None
+            if attends[stage]:
+                attention = SerializedAttention(width, heads[stage], order_index=index, **options)
             return Block(width, XCPE(width) if convolves[stage] else None, attention, self.mlp_ratio * width, rate)
 
         return [Stage([block(stage, i) for i in range(depth)], self.generation) for stage, depth in enumerate(depths)]

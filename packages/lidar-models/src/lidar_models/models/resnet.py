@@ -1,28 +1,40 @@
 """ResNet (He et al., CVPR 2016), from the transformers library."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
-import safetensors.torch
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from lidar_models.files.errors import import_extra
+from lidar_models.models.pretrained import hub_weights, load_named
 from lidar_models.support.settings import Settings
-from lidar_models.support.weights import check_weights
+
+__all__ = ["ResNet"]
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's colours
 
 
 class ResNet(Settings):
-    """The defaults are ResNet-50."""
+    """The settings of a ResNet backbone. The defaults are ResNet-50.
+
+    Args:
+        stem: the width of the first convolution.
+        widths: of each stage.
+        depths: the blocks of each stage.
+        bottleneck: whether blocks are bottlenecks, or basic.
+        weights: a name on Hugging Face's hub, or a folder. With any, the norms, stem and first stage are frozen.
+
+    Example:
+        >>> resnet18 = ResNet(widths=(64, 128, 256, 512), depths=(2, 2, 2, 2), bottleneck=False, weights=None)
+        >>> resnet18.stem
+        64
+    """
 
     stem: PositiveInt = 64
     widths: tuple[PositiveInt, ...] = Field(default=(256, 512, 1024, 2048), min_length=1)
     depths: tuple[PositiveInt, ...] = (3, 4, 6, 3)
     bottleneck: bool = True
-    # A name on Hugging Face's hub, or a folder. With any, the norms, the stem and the first stage stay as they are.
     weights: str | None = "microsoft/resnet-50"
 
     @model_validator(mode="after")
@@ -39,7 +51,7 @@ class ResNet(Settings):
 
 
 class ResNetStages(nn.Module):
-    """Takes pictures (B, 3, H, W) from 0 to 1, and gives each stage's map. The first has a stride of 4."""
+    """Takes images (B, 3, H, W) from 0 to 1, and gives each stage's map. The first has a stride of 4."""
 
     def __init__(self, settings: ResNet) -> None:
         super().__init__()
@@ -73,20 +85,3 @@ class ResNetStages(nn.Module):
         stored = {name.removeprefix("resnet."): value for name, value in hub_weights(self.settings.weights).items()}
         load_named(self.resnet, stored, self.settings.weights)
         return [f"Took the backbone from {self.settings.weights}"]
-
-
-def hub_file(source: str, name: str) -> str:
-    """The path of a file in a folder, or in a model on Hugging Face's hub, which is downloaded once."""
-    return import_extra("transformers.utils", "images").cached_file(source, name)
-
-
-def hub_weights(source: str) -> dict[str, Tensor]:
-    return safetensors.torch.load_file(hub_file(source, "model.safetensors"))
-
-
-def load_named(module: nn.Module, stored: Mapping[str, Tensor], source: str) -> None:
-    """`stored` may hold more than the module needs."""
-    wanted = {name: value for name, value in module.state_dict().items() if not name.endswith("num_batches_tracked")}
-    taken = {name: stored[name] for name in wanted if name in stored}
-    check_weights(taken, wanted, source=source)
-    module.load_state_dict(taken, strict=False)

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from lidar_models.metrics.profile import Profile
 from linkconv import voxelize_cells
 
+__all__ = ["VoxelSegmenter"]
+
 
 def nearest_cells(points: Tensor, voxel_size: float) -> Tensor:
     """`round(xyz / voxel_size)`, half to even. Like LinK's authors' code, it divides float32 points in float32."""
@@ -29,26 +31,21 @@ def _in_cells(xyz: Tensor, voxel_size: float) -> Tensor:
 
 
 def fitted_gains(gains: Sequence[float] | None, data: Profile, channels: Sequence[str]) -> tuple[float, ...] | None:
-    """For x, y, z and the next channel. In a tile, x and y say nothing of what a point is."""
+    """Input gains for x, y, z and the next channel. In a tile, x and y say nothing of what a point is."""
     x, y, z, fourth = (*(gains or ()), 1.0, 1.0, 1.0, 1.0)[:4]
     fitted = *((0.0, 0.0) if data.survey else (x, y)), z, fourth if "intensity" in channels else 1.0
     return fitted if gains or data.survey else None
 
 
 def fitted_voxels(settings: Any, data: Profile, channels: Sequence[str]) -> dict[str, Any]:
-    """Voxels finer than a survey's spacing would have no neighbours."""
+    """The input gains and voxel size for a user's data. Voxels finer than a survey's spacing have no neighbours."""
     changes: dict[str, Any] = {"input_gains": fitted_gains(settings.input_gains, data, channels)}
     changes["voxel_size"] = max(settings.voxel_size, data.spacing) if data.survey else settings.voxel_size
     return {name: value for name, value in changes.items() if value != getattr(settings, name)}
 
 
-def with_intensity(points: Tensor, has_intensity: bool) -> Tensor:
-    """Rows whose fourth column is the intensity, or 0."""
-    return points if has_intensity else torch.cat([F.pad(points[:, :3], (0, 1)), points[:, 3:]], dim=1)
-
-
 def as_input(features: Tensor, dtype: torch.dtype, gains: Sequence[float] | None = None) -> Tensor:
-    """Rows in a network's type, with `gains` on their first columns."""
+    """Cast features to a network's dtype, with `gains` on their first columns."""
     features = features.to(torch.promote_types(features.dtype, torch.float32))
     if gains:
         gains = [*gains, *[1.0] * features.shape[1]][: features.shape[1]]
@@ -58,10 +55,22 @@ def as_input(features: Tensor, dtype: torch.dtype, gains: Sequence[float] | None
 
 
 class VoxelSegmenter(nn.Module):
-    """A voxel takes its first point's row as features, and gives its logits to all its points.
+    """Makes a segmenter of points from any network on sparse voxels.
 
-    Cells count from each cloud's lowest corner. `backbone` maps a `SparseTensor` to logits on the same cells.
-    `gains` multiply the first input channels, to bring metres and intensities to like sizes.
+    A voxel takes its first point's row as features, and gives its logits to all its points. Cells count from each
+    cloud's lowest corner.
+
+    Args:
+        backbone: maps a `SparseTensor` to logits on the same cells.
+        voxel_size: in metres.
+        gains: factors for the first input channels, to bring metres and intensities to like sizes.
+        cells: maps points and the voxel size to integer cells (N, 3). The default rounds.
+
+    Example:
+        >>> from linkconv import Pointwise
+        >>> segmenter = VoxelSegmenter(Pointwise(torch.nn.Linear(4, 3)), voxel_size=0.1)
+        >>> segmenter(torch.rand(100, 4)).shape
+        torch.Size([100, 3])
     """
 
     def __init__(
@@ -77,6 +86,7 @@ class VoxelSegmenter(nn.Module):
         self.backbone, self.voxel_size = backbone, voxel_size
 
     def forward(self, points: Tensor, batch: Tensor | None = None) -> Tensor:
+        """Logits (N, classes) for `points` (N, channels), where `batch` (N,) is each point's cloud."""
         cells = self.cells(points.detach(), self.voxel_size)
         batch = torch.zeros_like(cells[:, 0]) if batch is None else batch.long()
         if len(cells):

@@ -6,26 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from lasermix import Mix, SpatialPrior
-from lidar_models.pictures.clouds import MAX_POINTS
-from lidar_models.pictures.figures import saved_figure
+from lidar_models.pictures.figures import saved_figure, thinned, view_angles
 
 COLOURS = np.array(["#2f7fe0", "#f2701d"])
 
 
 def draw_mix(xyz_a: np.ndarray, xyz_b: np.ndarray, mix: Mix, out: Path, *, names: Sequence[str]) -> None:
-    """Both scans and both mixes, from above and from the sensor, coloured by the scan that each point came from."""
+    """Draw both scans and both mixes in the bird's-eye and range views, coloured by the scan of each point."""
     scans = [np.column_stack([xyz, np.full(len(xyz), source)]) for source, xyz in enumerate((xyz_a, xyz_b))]
     titled = zip([*names, "first mix", "second mix"], [*scans, *mix(*scans)], strict=True)
     reach = 1 + np.percentile(np.hypot(*np.vstack([*scans, np.zeros(4)])[:, :2].T), 95)
     with saved_figure(out, "LaserMix", 18, 7) as figure:
-        for (title, rows), (above, around) in zip(titled, figure.subplots(2, 4, height_ratios=[2, 1]).T, strict=True):
-            x, y, z, source = rows[:: len(rows) // MAX_POINTS + 1].T
-            angles = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
-            for number, colour in enumerate(COLOURS):
-                above.scatter(x[source == number], y[source == number], c=colour, s=0.6, linewidths=0)
-                around.scatter(*angles[:, source == number], c=colour, s=0.6, linewidths=0)
-            above.set(title=title, xlim=(-reach, reach), ylim=(-reach, reach), xlabel="x (m)", aspect="equal")
-            around.set(xlim=(180, -180), xlabel="azimuth (°)", ylabel="inclination (°)")
+        panels = figure.subplots(2, 4, height_ratios=[2, 1]).T
+        for (title, rows), (bev, range_view) in zip(titled, panels, strict=True):
+            for source, colour in enumerate(COLOURS):
+                xyz = thinned(rows[rows[:, 3] == source, :3])
+                bev.scatter(*xyz[:, :2].T, c=colour, s=0.6, linewidths=0)
+                range_view.scatter(*view_angles(xyz).T, c=colour, s=0.6, linewidths=0)
+            bev.set(title=title, xlim=(-reach, reach), ylim=(-reach, reach), xlabel="x (m)", aspect="equal")
+            range_view.set(xlim=(180, -180), xlabel="azimuth (°)", ylabel="inclination (°)")
 
 
 def draw_priors(priors: Mapping[str, SpatialPrior], out: Path, *, classes: Sequence[str]) -> None:

@@ -20,17 +20,30 @@ from lidar_models.structures.cloud import Cloud
 from lidar_models.transforms.channels import clipped
 from linkconv import SparseTensor, voxelize, voxelize_cells
 
+__all__ = ["ReceptiveField", "draw_receptive_fields", "gradient_magnitudes", "receptive_field"]
+
 DECADES = 8  # that the colour scale spans
 MAX_GAP = 2.0  # metres from a place to the nearest point that a model sees
 
 
 @dataclass(frozen=True)
 class ReceptiveField:
-    """Positions are in metres, in the cloud's frame."""
+    """An effective receptive field. Positions are in metres, in the cloud's frame.
 
-    site: np.ndarray  # (3,) the voxel whose output is traced back
-    xyz: np.ndarray  # (V, 3) the mean of each input voxel's points
-    magnitudes: np.ndarray  # (V,) of the gradient at each
+    Args:
+        site: (3,) the voxel whose output is traced back.
+        xyz: (V, 3) the mean of each input voxel's points.
+        magnitudes: (V,) of the gradient at each.
+
+    Example:
+        >>> field = ReceptiveField(np.zeros(3), np.array([[0.0, 0, 0], [3, 4, 0]]), np.array([3.0, 1]))
+        >>> field.shares.tolist(), field.reached
+        ([0.75, 0.25], 2)
+    """
+
+    site: np.ndarray
+    xyz: np.ndarray
+    magnitudes: np.ndarray
 
     @property
     def shares(self) -> np.ndarray:
@@ -43,7 +56,18 @@ class ReceptiveField:
         return int(np.count_nonzero(self.magnitudes))
 
     def radius(self, share: float = 0.9) -> float:
-        """How far from the site, seen from above, this share of all magnitude lies."""
+        """The radius around the site, in the bird's-eye view, that holds a share of all magnitude.
+
+        Args:
+            share: from 0 to 1.
+
+        Returns:
+            The radius in metres.
+
+        Example:
+            >>> ReceptiveField(np.zeros(3), np.array([[0.0, 0, 0], [3, 4, 0]]), np.array([3.0, 1])).radius(0.9)
+            5.0
+        """
         distances = np.hypot(*(self.xyz - self.site)[:, :2].T)
         order = np.argsort(distances)
         sums = self.magnitudes[order].cumsum()
@@ -51,10 +75,22 @@ class ReceptiveField:
 
 
 def gradient_magnitudes(backbone: nn.Module, voxels: SparseTensor, row: int, *, stride: int = 1) -> Tensor:
-    """(V,): for each input voxel, the norm of the gradient of the norm of one site's output, in evaluation mode.
+    """How much each input voxel moves the output at one site, in evaluation mode.
 
-    `backbone` is any module from a `SparseTensor` to one with `stride` times coarser cells. The site is the output
-    cell nearest to voxel `row`; with a stride above 1, it is that whole column, as a map seen from above takes it.
+    Args:
+        backbone: any module from a `SparseTensor` to another.
+        voxels: its input, with V voxels.
+        row: the site is the output cell nearest to this voxel.
+        stride: how many times coarser the output's cells are. Above 1, the site is a whole column, as in a BEV map.
+
+    Returns:
+        (V,) at each input voxel, the norm of the gradient of the norm of the site's output.
+
+    Example:
+        >>> from linkconv import SubmanifoldConv3d
+        >>> voxels = SparseTensor(torch.rand(3, 4), torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0], [0, 5, 0, 0]]))
+        >>> gradient_magnitudes(SubmanifoldConv3d(4, 16), voxels, row=0) > 0
+        tensor([ True,  True, False])
     """
     features = voxels.features.detach().clone().requires_grad_()
     with evaluating(backbone), torch.enable_grad():
@@ -68,7 +104,23 @@ def gradient_magnitudes(backbone: nn.Module, voxels: SparseTensor, row: int, *, 
 
 
 def receptive_field(model: Any, cloud: Cloud, place: Sequence[float] | None = None) -> ReceptiveField:
-    """That of a `Segmenter`'s or `Detector`'s backbone, at the point nearest to `place` (x, y)."""
+    """The effective receptive field of a model's sparse backbone.
+
+    Args:
+        model: a LinK, MinkUNet, PTv3 or CenterPoint model.
+        cloud: its input.
+        place: x and y in metres. The site is the nearest point; by default, one in a busy place.
+
+    Returns:
+        The field.
+
+    Example:
+        >>> from lidar_models import create_model
+        >>> model = create_model("minkunet-semantickitti", settings={"model.channels": 16})
+        >>> cloud = Cloud.from_rows(np.random.default_rng(0).random((200, 4)))
+        >>> receptive_field(model, cloud, (0.5, 0.5)).reached > 1
+        True
+    """
     network = model.network
     if not isinstance(network, VoxelSegmenter | CenterPointNetwork):
         raise ValueError(f"a receptive field needs one model on sparse voxels, but this is a {type(network).__name__}")
@@ -106,7 +158,24 @@ def busy_place(xyz: np.ndarray) -> tuple[float, float]:
 def draw_receptive_fields(
     models: Mapping[str, Any], cloud: Cloud, out: str | PathLike, *, place: Sequence[float] | None = None
 ) -> dict[str, ReceptiveField]:
-    """Draw the fields of titled models at one place from above, side by side on one colour scale, and return them."""
+    """Draw several models' effective receptive fields at one place, in the bird's-eye view, on one colour scale.
+
+    Args:
+        models: by title.
+        cloud: their input.
+        out: the file to write, in the format of its suffix.
+        place: x and y in metres; by default, a busy place.
+
+    Returns:
+        Each model's field, by title.
+
+    Example:
+        >>> from lidar_models import create_model
+        >>> model = create_model("minkunet-semantickitti", settings={"model.channels": 16})
+        >>> cloud = Cloud.from_rows(np.random.default_rng(0).random((200, 4)))
+        >>> list(draw_receptive_fields({"MinkUNet": model}, cloud, "fields.png"))
+        ['MinkUNet']
+    """
     if not models:
         raise ValueError("a picture of receptive fields needs at least one model")
     fields = {}
@@ -116,9 +185,8 @@ def draw_receptive_fields(
     assert place is not None
     top = max(field.shares.max() for field in fields.values()) or 1
     scale = LogNorm(top * 10.0**-DECADES, top)
-    reach = 1 + 1.1 * max(
-        np.abs(field.xyz[field.shares >= scale.vmin, :2] - place).max(initial=0) for field in fields.values()
-    )
+    offsets = [np.abs(field.xyz[field.shares >= scale.vmin, :2] - place) for field in fields.values()]
+    reach = 1 + 1.1 * np.concatenate(offsets).max(initial=0)
 
     with saved_figure(Path(out), "Effective receptive fields", 1.2 + 5.5 * len(fields), 6.3) as figure:
         panels = figure.subplots(1, len(fields), squeeze=False)[0]

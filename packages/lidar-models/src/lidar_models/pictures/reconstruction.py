@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from lidar_models.metrics.reconstruction import hidden_pixels
 from lidar_models.pictures.figures import saved_figure
-from lidar_models.transforms.pairs import Pair
+from lidar_models.transforms.rgbd import Pair
 from mmae3d import PiMAE, points_to_pixels
 
 TITLES = ("input", "visible", "reconstruction")
@@ -22,15 +22,12 @@ def draw_reconstruction(network: PiMAE, inputs: Pair, output: Any, out: Path, *,
         rows = iter(figure.subplots(count, 3, squeeze=False))
         if output.image is not None:
             masked = output.image[0].masked_fill(hidden_pixels(output.patch_mask[0], output.image.shape[2:]), 0.5)
-            for axes, name, image in zip(
-                next(rows), TITLES, (output.image[0], masked, output.reconstruction[0]), strict=True
-            ):
+            images = output.image[0], masked, output.reconstruction[0]
+            for axes, name, image in zip(next(rows), TITLES, images, strict=True):
                 _show(axes, image, f"image: {name}")
         if output.groups is not None:
-            truth, predicted = (
-                (groups + output.centers[:, :, None])[0].cpu().numpy()
-                for groups in (output.groups, output.predicted_groups)
-            )
+            truth = (output.groups + output.centers[:, :, None])[0].cpu().numpy()
+            predicted = (output.predicted_groups + output.centers[:, :, None])[0].cpu().numpy()
             visible = truth[~output.point_mask[0].cpu().numpy()]
             for axes, name, groups in zip(next(rows), TITLES, (truth, visible, predicted), strict=True):
                 _scatter(axes, groups.reshape(-1, 3), truth.reshape(-1, 3), f"points: {name}")
@@ -46,16 +43,8 @@ def _show(axes: Axes, image: Any, title: str) -> None:
 def _scatter(axes: Axes, xyz: np.ndarray, whole: np.ndarray, title: str) -> None:
     """Seen from behind and above, coloured by height."""
     view = np.array([[1, 0], [0, 0.5], [0, 0.87]])
-    axes.scatter(whole @ view[:, 0], whole @ view[:, 1], s=0)  # so that all three panels have one frame
-    axes.scatter(
-        xyz @ view[:, 0],
-        xyz @ view[:, 1],
-        c=xyz[:, 2],
-        vmin=whole[:, 2].min(),
-        vmax=whole[:, 2].max(),
-        s=5,
-        linewidths=0,
-    )
+    axes.scatter(*(whole @ view).T, s=0)  # so that all three panels have one frame
+    axes.scatter(*(xyz @ view).T, c=xyz[:, 2], vmin=whole[:, 2].min(), vmax=whole[:, 2].max(), s=5, linewidths=0)
     axes.set(title=title, xticks=[], yticks=[], aspect="equal")
 
 
@@ -63,10 +52,8 @@ def _draw_attention(panels: Any, network: PiMAE, inputs: Pair) -> None:
     """From two groups to the patches, and from the middle patch to the groups, as a mean over the heads."""
     points, images, projection = inputs
     attention, (height, width) = network.cross_attention(points, images), images.shape[2:]
-    (rows, columns), places = (
-        network.grid,
-        points_to_pixels(attention.centers, projection, (height, width))[0][0].cpu().numpy(),
-    )
+    rows, columns = network.grid
+    places = points_to_pixels(attention.centers, projection, (height, width))[0][0].cpu().numpy()
     for axes, across in zip(panels, (0.3, 0.7), strict=False):
         group = np.hypot(*(places - (across * width, 0.6 * height)).T).argmin()
         weights = attention.points_to_image[0, :, group].mean(0).view(rows, columns).cpu().numpy()

@@ -9,7 +9,7 @@ from lidar_models.transforms import Augmentation, View, Voting
 from lidar_models.transforms.channels import INTENSITY, TIME, XYZ
 from lidar_models.transforms.gt_sampling import GTSampling
 
-_PASTED = {
+_GT_SAMPLES = {
     "car": 2, "truck": 3, "construction_vehicle": 7, "bus": 4, "trailer": 6, "barrier": 2, "motorcycle": 6,
     "bicycle": 6, "pedestrian": 2, "traffic_cone": 2,
 }  # fmt: skip
@@ -21,8 +21,8 @@ _NUSCENES = DetectionRecipe(
     intensity_scale=255,
     past_frames=9,
     augmentation=Augmentation(max_turn=45, scale=(0.9, 1.1), shift=0.5),
-    pasting=GTSampling(up_to=_PASTED),
-    balance_classes=True,
+    pasting=GTSampling(up_to=_GT_SAMPLES),
+    balance_classes=True,  # CBGS
     optimizer=Optimizer(
         name="adamw",
         schedule="one-cycle",

@@ -9,14 +9,14 @@ from lidar_models.transforms.channels import XYZ
 
 
 def _published(dataset: str, model: DETR3D, augmentation: Augmentation, rate: float) -> DetectionRecipe:
-    optimizer = Optimizer(name="adamw", learning_rate=rate, weight_decay=0.1, max_gradient_norm=0.1)
+    optimizer = Optimizer(name="adamw", learning_rate=rate, weight_decay=0.1, max_gradient_norm=0.1, warmup_epochs=9)
     return DetectionRecipe(
         model=model,
         dataset=dataset,
         input_channels=XYZ,
         augmentation=augmentation,
         cuboid_crop=0.6,
-        optimizer=optimizer.model_copy(update={"warmup_epochs": 9}),
+        optimizer=optimizer,
         epochs=1080,
         scans_per_pass=8,
         validations=108,

@@ -1,4 +1,4 @@
-"""The recipes of PiMAE's transfers to pictures: DETR, MonoDETR and few-shot classification."""
+"""The recipes of PiMAE's transfers to images: DETR, MonoDETR and few-shot classification."""
 
 from typing import Any
 
@@ -27,14 +27,9 @@ _DETR = Detection2DRecipe(
     scans_per_pass=4,
 )
 # Ours: the authors' DETR, as trained on COCO, to be tuned for other classes.
-_TUNED_DETR = _DETR.model_copy(
-    update={
-        "model": DETR(weights="facebook/detr-resnet-50", heads=8, encoder_hidden=2048),
-        "optimizer": _DETR.optimizer.model_copy(update={"max_gradient_norm": 0.1}),
-        "steps": 10_000,
-        "batch_size": 8,
-    }
-)
+_COCO_DETR = DETR(weights="facebook/detr-resnet-50", heads=8, encoder_hidden=2048)
+_TUNING = _DETR.optimizer.model_copy(update={"max_gradient_norm": 0.1})
+_TUNED_DETR = _DETR.model_copy(update={"model": _COCO_DETR, "optimizer": _TUNING, "steps": 10_000, "batch_size": 8})
 _MONODETR = MonoDetectionRecipe(
     model=MonoDETR(),
     dataset="kitti-images",

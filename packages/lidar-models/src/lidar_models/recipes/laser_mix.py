@@ -34,12 +34,12 @@ def _published(model: Architecture, dataset: str) -> SegmentationRecipe:
     )
 
 
-def _small(model: Architecture, points: int | None) -> SegmentationRecipe:
+def _small(model: Architecture) -> SegmentationRecipe:
     """For two CPU cores and a few dozen scans."""
     recipe = _published(model, "semantickitti")
-    changes = {"optimizer": SHORT_RUN, "sampling": VoxelSampling(max_points=points), "steps": 600, "batch_size": 1}
+    changes = {"optimizer": SHORT_RUN, "sampling": VoxelSampling(max_points=16_000), "steps": 600, "batch_size": 1}
     changes |= {"augmentation": Augmentation(shift=0.03, intensity_gain=0.1)}
-    # In a short run the published teacher lags far behind, and is seldom sure enough to give a label.
+    # In a short run the published EMA teacher lags far behind, and is seldom sure enough to give a label.
     changes["semi"] = recipe.semi.model_copy(update={"decay": 0.95, "consistency_weight": 25.0, "threshold": 0.6})
     return recipe.model_copy(update=changes | {"validations": 3, "keep": "last"})
 
@@ -47,15 +47,11 @@ def _small(model: Architecture, points: int | None) -> SegmentationRecipe:
 _FIDNETS = {"semantickitti": FIDNet(), "scribblekitti": FIDNet()}
 _FIDNETS["nuscenes-lidarseg"] = FIDNet(height=32, width=1920, pitch_degrees=(-30, 10))
 
+_SMALL_FIDNET = FIDNet(height=32, width=256, stem_channels=(32,), channels=32, blocks=(1, 1, 1, 1), head_channels=(32,))
+_SMALL_CYLINDER3D = Cylinder3D(grid=(64, 90, 12), point_channels=(32, 32), channels=(16, 16, 32, 32))
+
 RECIPES = {
     f"lasermix-{model.name}-{dataset.removesuffix('-lidarseg')}": _published(model, dataset)
     for dataset, fidnet in _FIDNETS.items()
     for model in (fidnet, Cylinder3D())
-} | {
-    "lasermix-fidnet-semantickitti-small": _small(
-        FIDNet(height=32, width=256, stem_channels=(32,), channels=32, blocks=(1, 1, 1, 1), head_channels=(32,)), 16_000
-    ),
-    "lasermix-cylinder3d-semantickitti-small": _small(
-        Cylinder3D(grid=(64, 90, 12), point_channels=(32, 32), channels=(16, 16, 32, 32)), 16_000
-    ),
-}
+} | {f"lasermix-{model.name}-semantickitti-small": _small(model) for model in (_SMALL_FIDNET, _SMALL_CYLINDER3D)}

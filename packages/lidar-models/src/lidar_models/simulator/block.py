@@ -66,15 +66,8 @@ class Block:
         start, end, near, far, bottom, top = volume
         if start < self.plot[0] or end > self.plot[1]:
             return False
-        return not any(
-            start < other[1]
-            and other[0] < end
-            and near < other[3]
-            and other[2] < far
-            and bottom < other[5]
-            and other[4] < top
-            for other in self._taken
-        )
+        rivals = (other for other in self._taken if start < other[1] and other[0] < end)
+        return not any(near < other[3] and other[2] < far and bottom < other[5] and other[4] < top for other in rivals)
 
 
 def _cut(span: Span, longest: float) -> list[tuple[float, float]]:

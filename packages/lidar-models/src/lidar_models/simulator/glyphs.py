@@ -1,4 +1,4 @@
-"""Made-up signs for few-shot learning. A class is a few strokes, and each picture draws them another way."""
+"""Made-up signs for few-shot learning. A class is a few strokes, and each image draws them another way."""
 
 from collections.abc import Iterator
 
@@ -16,8 +16,8 @@ def simulate_glyphs(seed: tuple[int, ...], *, frames: int) -> Iterator[Image.Ima
         places = (strokes + random.normal(0, 0.04, strokes.shape)) @ [1, 1j] * turn
         places += random.normal(0, 0.08, 2) @ [1, 1j]
         paper, ink = (tuple(random.integers(low, low + 100, 3).tolist()) for low in (155, 0))
-        picture = Image.new("RGB", (SIDE * FINER,) * 2, paper)
+        image = Image.new("RGB", (SIDE * FINER,) * 2, paper)
         for stroke in (places + 1 + 1j) * SIDE * FINER / 2:
             line = list(zip(stroke.real.tolist(), stroke.imag.tolist(), strict=True))
-            ImageDraw.Draw(picture).line(line, ink, int(random.integers(6, 13)), joint="curve")
-        yield picture.reduce(FINER)
+            ImageDraw.Draw(image).line(line, ink, int(random.integers(6, 13)), joint="curve")
+        yield image.reduce(FINER)

@@ -24,6 +24,11 @@ class Solids(NamedTuple):
     free_paths: np.ndarray  # (P,): how far a ray gets inside, on average. 0 is opaque; foliage and glass are not
     bodies: np.ndarray  # (P,)
 
+    def corners(self) -> list[np.ndarray]:
+        """The x, y and z of the corners of each solid's bounding box, as (8, P) each."""
+        edges = self.rotations * self.half_sizes[:, None, :]
+        return [self.centers[:, axis] + CUBE_CORNERS @ edges[:, axis].T for axis in range(3)]
+
 
 class Hits(NamedTuple):
     ranges: np.ndarray  # (rings, columns); max_range where nothing is hit
@@ -31,19 +36,20 @@ class Hits(NamedTuple):
     exposed: np.ndarray  # (P,): summed over a body's solids, the rays it would stop if it stood alone
 
 
-def cast_rays(solids: Solids, elevations: np.ndarray, azimuths: np.ndarray, max_range: float, luck: np.ndarray) -> Hits:
-    """`elevations` ascend, and `azimuths` split one turn evenly from 0. `luck` is exponential draws, of any length."""
+def cast_rays(
+    solids: Solids, elevations: np.ndarray, azimuths: np.ndarray, max_range: float, draws: np.ndarray
+) -> Hits:
+    """Cast a LiDAR's rays. `elevations` ascend, `azimuths` split a turn evenly, and `draws` are exponential."""
     rings, columns = (np.column_stack([np.cos(angles), np.sin(angles)]) for angles in (elevations, azimuths))
-    return _cast(solids, _windows(solids, elevations, len(azimuths), max_range), rings, columns, max_range, luck)
+    return _cast(solids, _windows(solids, elevations, len(azimuths), max_range), rings, columns, max_range, draws)
 
 
 def cast_pixels(solids: Solids, ups: np.ndarray, lefts: np.ndarray, max_depth: float) -> Hits:
-    """A pinhole camera's rays (1, left, up), so that ranges are depths. Rows' `ups` and columns' `lefts` descend."""
-    edges = solids.rotations * solids.half_sizes[:, None, :]
-    x, y, z = (solids.centers[:, axis] + CUBE_CORNERS @ edges[:, axis].T for axis in range(3))
+    """Cast a pinhole camera's rays (1, left, up), so that ranges are depths. `ups` and `lefts` descend."""
+    x, y, z = solids.corners()
     near, far, ends = x.min(0), x.max(0), []
     for offsets, slopes in ((z, ups), (y, lefts)):
-        # A solid that reaches behind the camera may cover all the picture on either side that it touches.
+        # A solid that reaches behind the camera may cover all the image on either side that it touches.
         behind = np.where(offsets > 0, np.inf, -np.inf)
         seen = np.concatenate([offsets / np.maximum(x, 1e-9), np.where(near > 0, np.nan, behind)])
         ends += [np.searchsorted(-slopes, -np.nanmax(seen, 0)), np.searchsorted(-slopes, -np.nanmin(seen, 0), "right")]
@@ -53,34 +59,22 @@ def cast_pixels(solids: Solids, ups: np.ndarray, lefts: np.ndarray, max_depth: f
 
 
 def _cast(
-    solids: Solids, windows: np.ndarray, rings: np.ndarray, columns: np.ndarray, max_range: float, luck: np.ndarray
+    solids: Solids, windows: np.ndarray, rings: np.ndarray, columns: np.ndarray, max_range: float, draws: np.ndarray
 ) -> Hits:
     """The ray of ring (a, b) and column (c, d) is (a c, a d, b)."""
     to_unit = np.ascontiguousarray(solids.rotations.transpose(0, 2, 1) / solids.half_sizes[:, :, None])
-    origins = -np.einsum("pij,pj->pi", to_unit, solids.centers)
+    origins = np.ascontiguousarray(-np.einsum("pij,pj->pi", to_unit, solids.centers))
     grid = (len(rings), len(columns))
     hits = Hits(np.full(grid, float(max_range)), np.full(grid, -1), np.zeros(len(origins), np.int64))
-    _trace(
-        np.ascontiguousarray(solids.shapes, np.int64),
-        to_unit,
-        np.ascontiguousarray(origins),
-        np.column_stack([solids.tapers, solids.free_paths]).astype(np.float64, order="C"),
-        np.ascontiguousarray(solids.bodies, np.int64),
-        windows,
-        rings,
-        columns,
-        float(max_range),
-        luck,
-        np.full(grid, -1),
-        *hits,
-    )
+    shapes, bodies = (np.ascontiguousarray(column, np.int64) for column in (solids.shapes, solids.bodies))
+    materials = np.column_stack([solids.tapers, solids.free_paths]).astype(np.float64, order="C")
+    _trace(hits, shapes, to_unit, origins, materials, bodies, windows, rings, columns, float(max_range), draws)
     return hits
 
 
 def _windows(solids: Solids, elevations: np.ndarray, columns: int, max_range: float) -> np.ndarray:
     """(P, 4): first ring, end ring, first column and column count that cover each solid's bounding box."""
-    edges = solids.rotations * solids.half_sizes[:, None, :]
-    x, y, z = (solids.centers[:, axis] + CUBE_CORNERS @ edges[:, axis].T for axis in range(3))  # (8, P) each
+    x, y, z = solids.corners()
     bearing = np.arctan2(solids.centers[:, 1], solids.centers[:, 0])
     ahead, aside = x * np.cos(bearing) + y * np.sin(bearing), y * np.cos(bearing) - x * np.sin(bearing)
     near, far = np.maximum(ahead.min(0), 0), np.sqrt((x * x + y * y).max(0))
@@ -96,6 +90,7 @@ def _windows(solids: Solids, elevations: np.ndarray, columns: int, max_range: fl
 
 @compiled
 def _trace(
+    hits: Hits,
     shapes: np.ndarray,
     to_unit: np.ndarray,
     origins: np.ndarray,
@@ -105,12 +100,11 @@ def _trace(
     rings: np.ndarray,
     columns: np.ndarray,
     max_range: float,
-    luck: np.ndarray,
-    last_body: np.ndarray,
-    ranges: np.ndarray,
-    nearest: np.ndarray,
-    exposed: np.ndarray,
+    draws: np.ndarray,
 ) -> None:
+    """Fill in `hits`, with each ray moved into the frame where a solid is its unit shape."""
+    ranges, nearest, exposed = hits
+    last_body = np.full(ranges.shape, -1)
     width = len(columns)
     for solid in range(len(shapes)):
         shape, body, m = shapes[solid], bodies[solid], to_unit[solid]
@@ -140,7 +134,7 @@ def _trace(
 
                 distance, leave = span
                 if free_path > 0 and distance < leave:
-                    distance += free_path * luck[(ring * width + column + 7919 * solid) % len(luck)]
+                    distance += free_path * draws[(ring * width + column + 7919 * solid) % len(draws)]
                 if distance >= leave:
                     continue
                 if last_body[ring, column] != body:

@@ -13,17 +13,39 @@ def check_count(name: str, value: object, *, least: int) -> None:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
+def seeded(seed: int | tuple[int, ...], frames: int) -> np.random.Generator:
+    """The generator of a scene, once its seed and number of frames are checked."""
+    for number in seed if isinstance(seed, tuple) else (seed,):
+        check_count("seed", number, least=0)
+    check_count("frames", frames, least=1)
+    return np.random.default_rng(seed)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sensor:
-    """A LiDAR on the roof of a car. Lengths are in metres."""
+    """A spinning LiDAR on the roof of a car.
 
-    elevations: tuple[float, ...]  # degrees, ascending: ring 0 is the lowest beam
-    columns: int  # firings per turn
-    rate: float = 10.0  # turns per second
-    height: float = 1.8  # above the road
+    Args:
+        elevations: of its beams, in degrees, ascending. Ring 0 is the lowest.
+        columns: firings per turn.
+        rate: turns per second.
+        height: metres above the road.
+        max_range: in metres, up to 1000.
+        range_noise: its standard deviation, in metres.
+        dropout: the share of near, bright returns that is lost. Dark and far surfaces lose more.
+
+    Example:
+        >>> Sensor(elevations=(-12, -8, -4, 0), columns=900).rate
+        10.0
+    """
+
+    elevations: tuple[float, ...]
+    columns: int
+    rate: float = 10.0
+    height: float = 1.8
     max_range: float = 100.0
-    range_noise: float = 0.02  # standard deviation
-    dropout: float = 0.02  # share of near, bright returns that is lost; dark and far surfaces lose more
+    range_noise: float = 0.02
+    dropout: float = 0.02
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "elevations", tuple(float(angle) for angle in self.elevations))

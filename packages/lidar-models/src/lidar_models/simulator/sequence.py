@@ -8,7 +8,7 @@ import numpy as np
 
 from .kinds import KIND_LABELS
 from .raycast import Solids, cast_rays
-from .sensors import Sensor, check_count, find_sensor
+from .sensors import Sensor, find_sensor, seeded
 from .street import MAX_SWAY, Piece, Street, rotation
 
 NOISE_LIMIT = 2.5  # range errors are cut at this many standard deviations, so that boxes can hold all their points
@@ -17,41 +17,66 @@ INTENSITY_NOISE = 0.06
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """One scan, in the sensor's frame: x forward, y left, z up.
+    """One labelled scan, in the sensor's frame: x forward, y left, z up, in metres.
 
     Points run ring by ring from the top, each counter-clockwise from +x. Each object with a return has a box.
+
+    Args:
+        points: (N, 4) float32: x, y, z, and intensity from 0 to 1.
+        labels: (N,) SemanticKITTI's class from 0, or -1.
+        kinds: (N,) indices into `KINDS`, which is finer.
+        instances: (N,) object ids, the same all through a sequence; 0 for points without a box.
+        rings: (N,) beams, where 0 is the lowest.
+        pose: (4, 4) float64, from the sensor to the world.
+        time: seconds since the first frame.
+        boxes: (M, 7) float32: centre, length, width, height and yaw.
+        box_labels: (M,) as for points.
+        box_kinds: (M,) as for points.
+        box_instances: (M,) as for points.
+        box_velocities: (M, 3) float32: m/s over the ground, in the sensor's axes.
+        box_point_counts: (M,) the object's own points.
+        box_visibilities: (M,) float32: the share of the rays aimed at the object that nothing blocks.
+
+    Example:
+        >>> frame = next(simulate_sequence(0, sensor="vlp16"))
+        >>> len(frame.labels) == len(frame.points), frame.boxes.shape[1]
+        (True, 7)
     """
 
-    points: np.ndarray  # (N, 4) float32: x, y, z, intensity 0-1
-    labels: np.ndarray  # (N,) int64: index into SemanticKITTI's CLASSES, or -1
-    kinds: np.ndarray  # (N,) int64: index into KINDS, which is finer
-    instances: np.ndarray  # (N,) int64: the same all through a sequence; 0 for points without a box
-    rings: np.ndarray  # (N,) int64: 0 is the lowest beam
-    pose: np.ndarray  # (4, 4) float64: sensor to world
-    time: float  # seconds since the first frame
-    boxes: np.ndarray  # (M, 7) float32: centre, length, width, height, yaw
-    box_labels: np.ndarray  # (M,) int64
-    box_kinds: np.ndarray  # (M,) int64
-    box_instances: np.ndarray  # (M,) int64
-    box_velocities: np.ndarray  # (M, 3) float32: m/s over the ground, in the sensor's axes
-    box_point_counts: np.ndarray  # (M,) int64: the object's own points
-    box_visibilities: np.ndarray  # (M,) float32: the share of the rays aimed at the object that nothing blocks
+    points: np.ndarray
+    labels: np.ndarray
+    kinds: np.ndarray
+    instances: np.ndarray
+    rings: np.ndarray
+    pose: np.ndarray
+    time: float
+    boxes: np.ndarray
+    box_labels: np.ndarray
+    box_kinds: np.ndarray
+    box_instances: np.ndarray
+    box_velocities: np.ndarray
+    box_point_counts: np.ndarray
+    box_visibilities: np.ndarray
 
 
 def simulate_sequence(
     seed: int | tuple[int, ...], *, frames: int = 1, sensor: str | Sensor = "hdl64e"
 ) -> Iterator[Frame]:
-    """Consecutive scans of the street that `seed` stands for. Asking for more frames does not change the first ones.
+    """Simulate consecutive LiDAR scans of a drive down a street.
 
-    >>> frame = next(simulate_sequence(0))
-    >>> frame.points.shape[1], frame.boxes.shape[1]
-    (4, 7)
+    Args:
+        seed: picks the street and its traffic.
+        frames: the number of scans. Asking for more does not change the first ones.
+        sensor: a name in `SENSORS`, or a `Sensor`.
+
+    Returns:
+        The scans, each simulated as it is read.
+
+    Example:
+        >>> [frame.time for frame in simulate_sequence(0, frames=2, sensor="vlp16")]
+        [0.0, 0.1]
     """
-    seeds = seed if isinstance(seed, tuple) else (seed,)
-    for number in seeds:
-        check_count("seed", number, least=0)
-    check_count("frames", frames, least=1)
-    lidar, rng = find_sensor(sensor), np.random.default_rng(seeds)
+    rng, lidar = seeded(seed, frames), find_sensor(sensor)
     street = Street(int(rng.integers(2**63)), lidar.max_range)
     return (_scan(street, lidar, index / lidar.rate, rng) for index in range(frames))
 
@@ -61,14 +86,14 @@ def _scan(street: Street, sensor: Sensor, time: float, rng: np.random.Generator)
     positions, headings = street.locate(scene.places, time)
     origins, rotations = (positions - pose[:3, 3]) @ pose[:3, :3], pose[:3, :3].T @ rotation(2, headings)
     solids = _solids(scene, origins, rotations)
-    elevations, azimuths = np.radians(sensor.elevations), np.arange(sensor.columns) * (math.tau / sensor.columns)
-    hits = cast_rays(solids, elevations, azimuths, sensor.max_range, rng.standard_exponential(20011))
+    elevations = np.radians(sensor.elevations)
+    hits = cast_rays(solids, elevations, _azimuths(sensor), sensor.max_range, rng.standard_exponential(20011))
 
     # Ring by ring from the top. A ray that hit nothing reads the last solid's values, and is dropped.
     ranges, solid = hits.ranges[::-1].astype(np.float32), hits.solids[::-1]
     reflectivity = scene.parts[:, 11].astype(np.float32)[solid]
     kept = (solid >= 0) & (rng.random(solid.shape, np.float32) >= _dropout(sensor, ranges, reflectivity))
-    points = _measure(sensor, ranges, reflectivity, elevations[::-1], azimuths, kept, rng)
+    points = _measure(sensor, ranges, reflectivity, kept, rng)
     rings = np.repeat(np.arange(len(elevations))[::-1], kept.sum(1))
     returned = solid[kept]
     kinds = scene.parts[:, 10].astype(np.int64)
@@ -98,6 +123,10 @@ def _scan(street: Street, sensor: Sensor, time: float, rng: np.random.Generator)
     )
 
 
+def _azimuths(sensor: Sensor) -> np.ndarray:
+    return np.arange(sensor.columns) * (math.tau / sensor.columns)
+
+
 def _solids(scene: Piece, origins: np.ndarray, rotations: np.ndarray) -> Solids:
     bodies, parts = np.repeat(np.arange(len(origins)), scene.part_counts), scene.parts
     centers = origins[bodies] + np.einsum("pij,pj->pi", rotations[bodies], parts[:, :3])
@@ -111,15 +140,10 @@ def _dropout(sensor: Sensor, ranges: np.ndarray, reflectivity: np.ndarray) -> np
 
 
 def _measure(
-    sensor: Sensor,
-    ranges: np.ndarray,
-    reflectivity: np.ndarray,
-    elevations: np.ndarray,
-    azimuths: np.ndarray,
-    kept: np.ndarray,
-    rng: np.random.Generator,
+    sensor: Sensor, ranges: np.ndarray, reflectivity: np.ndarray, kept: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """The kept cells of a range image as noisy points (N, 4)."""
+    elevations, azimuths = np.radians(sensor.elevations)[::-1], _azimuths(sensor)
     range_error, speckle = rng.standard_normal((2, *ranges.shape), np.float32)
     ranges = ranges + sensor.range_noise * range_error.clip(-NOISE_LIMIT, NOISE_LIMIT)
     gains = rng.uniform(0.88, 1.12, (len(elevations), 1)).astype(np.float32)  # lasers differ

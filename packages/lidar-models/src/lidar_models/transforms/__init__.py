@@ -2,6 +2,6 @@
 
 from lidar_models.transforms.augmentation import Augmentation
 from lidar_models.transforms.sampling import VoxelSampling
-from lidar_models.transforms.voting import View, Voting
+from lidar_models.transforms.tta import View, Voting
 
 __all__ = ["Augmentation", "View", "Voting", "VoxelSampling"]

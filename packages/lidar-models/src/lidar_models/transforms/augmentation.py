@@ -1,4 +1,4 @@
-"""Random changes to a cloud that keep its rows."""
+"""Data augmentation of a cloud: random changes that keep its rows."""
 
 import math
 from collections.abc import Sequence
@@ -18,19 +18,37 @@ MAX_NOISE_CELLS = 2**26
 
 
 class Augmentation(Settings):
-    """The steps come in the order of these settings."""
+    """The settings of a cloud's data augmentation, whose steps come in this order. Calling it applies them.
 
-    rotate: bool = True  # about z
-    max_turn: float = Field(default=180.0, gt=0, le=180)  # in degrees, either way
-    rotate_probability: float = Field(default=1.0, ge=0, le=1)  # for that turn, and for each tilt
-    tilt: float = Field(default=0.0, ge=0)  # the largest turn about x and about y, in degrees
+    Args:
+        rotate: whether to rotate about z.
+        max_turn: of that rotation, in degrees either way.
+        rotate_probability: of that rotation, and of each tilt.
+        tilt: the largest rotation about x and about y, in degrees.
+        scale: the range of a uniform factor.
+        flip: mirror x and y, or one alone, each with probability ½.
+        shift: the standard deviation of a translation along each axis, in metres.
+        intensity_gain: the intensities' factor is uniform within 1 ± this.
+        jitter: the standard deviation of each coordinate's own noise, which is cut off at 4 times that.
+        elastic: the grid pitch in metres, and the strength, of each elastic distortion.
+        color: whether to add auto-contrast, a tint and noise to the colours.
+
+    Example:
+        >>> Augmentation(max_turn=45, flip="y")(torch.rand(100, 4), np.random.default_rng(0)).shape
+        torch.Size([100, 4])
+    """
+
+    rotate: bool = True
+    max_turn: float = Field(default=180.0, gt=0, le=180)
+    rotate_probability: float = Field(default=1.0, ge=0, le=1)
+    tilt: float = Field(default=0.0, ge=0)
     scale: tuple[PositiveFloat, PositiveFloat] = (0.95, 1.05)
-    flip: bool | Literal["x", "y"] = True  # x and y, or one alone, each with probability ½
-    shift: float = Field(default=0.0, ge=0)  # standard deviation along each axis, in metres
-    intensity_gain: float = Field(default=0.0, ge=0, lt=1)  # the factor is uniform within 1 ± this
-    jitter: float = Field(default=0.0, ge=0)  # each coordinate's own standard deviation; cut off at 4 times that
-    elastic: tuple[tuple[PositiveFloat, PositiveFloat], ...] = ()  # the pitch and strength of each distortion
-    color: bool = False  # contrast, a tint and noise
+    flip: bool | Literal["x", "y"] = True
+    shift: float = Field(default=0.0, ge=0)
+    intensity_gain: float = Field(default=0.0, ge=0, lt=1)
+    jitter: float = Field(default=0.0, ge=0)
+    elastic: tuple[tuple[PositiveFloat, PositiveFloat], ...] = ()
+    color: bool = False
 
     def __call__(
         self, points: Tensor, random: np.random.Generator, channels: Sequence[str] = XYZ + INTENSITY,
@@ -48,7 +66,8 @@ class Augmentation(Settings):
             points, objects, turn = clipped(moved(points, channels, turn), clip), objects.moved(turn), np.eye(3)
         scale = random.uniform(min(self.scale), max(self.scale))
         if self.flip:
-            turn = turn * np.where([self.flip != "y", self.flip != "x", False], [*random.choice([-1, 1], 2), 1], 1)
+            signs = [*random.choice([-1, 1], 2), 1]
+            turn = turn * np.where([self.flip != "y", self.flip != "x", False], signs, 1)
         gain, shift = random.uniform(1 - self.intensity_gain, 1 + self.intensity_gain), random.normal(0, self.shift, 3)
         points = moved(points, channels, turn, scale, shift)
         points[:, columns(channels, INTENSITY)] *= gain
@@ -64,11 +83,8 @@ class Augmentation(Settings):
     def _turn(self, random: np.random.Generator) -> np.ndarray:
         turn, tilt = np.eye(3), math.radians(self.tilt)
         yaw = math.radians(self.max_turn) * self.rotate
-        for axis, low, high in (
-            (2, 0, 2 * yaw) if yaw == math.pi else (2, -yaw, yaw),
-            (0, -tilt, tilt),
-            (1, -tilt, tilt),
-        ):
+        yaws = (0, 2 * yaw) if yaw == math.pi else (-yaw, yaw)
+        for axis, (low, high) in (2, yaws), (0, (-tilt, tilt)), (1, (-tilt, tilt)):
             if high and (self.rotate_probability == 1 or random.random() < self.rotate_probability):
                 turn = turn @ rotation(axis, random.uniform(low, high))
         return turn
@@ -91,7 +107,7 @@ def _smooth_noise(xyz: Tensor, pitch: float, random: np.random.Generator) -> Ten
 
 
 def _recolored(colors: Tensor, random: np.random.Generator) -> Tensor:
-    """Colours run from 0 to 1."""
+    """Auto-contrast, a tint and noise, each by chance, on colours from 0 to 1."""
     if random.random() < 0.2:
         low, high = colors.aminmax(dim=0)
         colors = colors.lerp(torch.where(high > low, (colors - low) / (high - low), colors), random.random())

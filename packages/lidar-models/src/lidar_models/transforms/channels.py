@@ -16,11 +16,14 @@ Bounds = tuple[float, float, float, float, float, float]  # the lowest x, y and 
 
 def columns(channels: Sequence[str], group: Sequence[str]) -> slice:
     """Where a group lies among `channels`; an empty slice if it is not there."""
-    return slice(start := channels.index(group[0]), start + len(group)) if group[0] in channels else slice(0, 0)
+    if group[0] not in channels:
+        return slice(0, 0)
+    start = channels.index(group[0])
+    return slice(start, start + len(group))
 
 
 def rotation(axis: int, angle: float) -> np.ndarray:
-    """(3, 3) for rows on its left: a counter-clockwise turn about x, y or z."""
+    """The (3, 3) matrix of a counter-clockwise rotation about x (0), y (1) or z (2), for rows on its left."""
     cos, sin = math.cos(angle), math.sin(angle)
     return np.roll([[1, 0, 0], [0, cos, sin], [0, -sin, cos]], axis, (0, 1))
 

@@ -1,4 +1,4 @@
-"""3DETR's random crop."""
+"""3DETR's random cuboid crop."""
 
 import numpy as np
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""From a picture to a network's input, with the map from its pixels to the input's."""
+"""From an image to a network's input, with the map from its pixels to the input's."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,10 @@ from lidar_models.support.settings import Settings
 
 
 class Framed(NamedTuple):
+    """A network's input image, and where the original's pixels went in it."""
+
     image: Tensor  # (3, height, width) from 0 to 1
-    scale: np.ndarray  # (2,) a place (x, y) in the picture is `place * scale + shift` in the input, as shares of it
+    scale: np.ndarray  # (2,) a place (x, y) in the image is `place * scale + shift` in the input, as shares of it
     shift: np.ndarray
 
     def rectangles(self, boxes: np.ndarray) -> np.ndarray:
@@ -22,16 +24,22 @@ class Framed(NamedTuple):
 
 
 def framed(image: np.ndarray, size: tuple[int, int], zoom: float = 1, offset: tuple[float, float] = (0, 0)) -> Framed:
-    """At `size`, height and width. It shows a window of 1 / `zoom` of each side, `offset` from the middle."""
+    """Crop and resize to `size` (height, width). The crop is 1 / `zoom` of each side, `offset` from the middle."""
     sides = np.array(image.shape[1::-1])
     low = np.rint(sides * (0.5 + np.array(offset) - 0.5 / zoom))
     extent = np.maximum(np.rint(sides / zoom), 1)
     window = Image.fromarray(image).crop((*low.tolist(), *(low + extent).tolist()))
-    pixels = torch.from_numpy(np.array(window.resize(size[::-1], Image.Resampling.BILINEAR)))
-    return Framed(pixels.permute(2, 0, 1) / 255, 1 / extent, -low / extent)
+    return Framed(resized(window, size), 1 / extent, -low / extent)
+
+
+def resized(image: Image.Image, size: tuple[int, int]) -> Tensor:
+    """(3, height, width) from 0 to 1."""
+    return torch.from_numpy(np.array(image.resize(size[::-1], Image.Resampling.BILINEAR))).permute(2, 0, 1) / 255
 
 
 class ImageAugmentation(Settings):
+    """The settings of an image's data augmentation. Calling it applies them."""
+
     flip: bool = True  # left and right, with probability ½
     zoom: float = Field(default=0.0, ge=0, lt=1)  # the factor is uniform within 1 ± this
     shift: float = Field(default=0.0, ge=0, le=0.5)  # the largest, as a share of each side

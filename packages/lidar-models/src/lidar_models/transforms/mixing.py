@@ -10,6 +10,8 @@ from lidar_models.support.settings import Settings
 
 
 class Mixing(Settings):
+    """The settings of LaserMix, or of a mix from its ablation. Calling it mixes two scans."""
+
     kind: Literal["laser", "cutout", "cutmix", "mixup"] = "laser"
     areas: tuple[PositiveInt, ...] = Field(default=(3, 4, 5, 6), min_length=1)  # one is drawn for each pair
     sectors: PositiveInt = 1

@@ -11,7 +11,7 @@ CHUNK = 2**16
 
 
 def estimate_normals(xyz: np.ndarray) -> np.ndarray:
-    """(N, 3) across the plane that fits each point's neighbours. They face the middle of the cloud, as a room's do."""
+    """Unit normals (N, 3), by PCA of each point's neighbours. They face the cloud's middle, as a room's do."""
     from scipy.spatial import KDTree
 
     if not len(xyz):

@@ -22,16 +22,32 @@ class Voxelization(NamedTuple):
 
 
 class VoxelSampling(Settings):
-    """Keeps one point of each voxel, so that the loss counts voxels; and of those at most `max_points`."""
+    """The settings of grid sampling, which keeps one point of each voxel, so that the loss counts voxels.
 
-    dropout: float = Field(default=0.0, ge=0, le=1)  # the probability that a fifth of the points go first
-    voxel_size: PositiveFloat | None = None  # the network's is used if that is finer, or this is not given
+    Args:
+        dropout: the probability that a fifth of the points go first.
+        voxel_size: in metres. The network's is used if that is finer, or this is not given.
+        pick: which point of a voxel stays.
+        max_points: that are left after cropping.
+        max_share: of the voxels that are left after cropping.
+        crop: "random" points, or the "sphere" around a random one.
+
+    Example:
+        >>> network = Voxelization(lambda points, size: (points[:, :3] // size).long(), voxel_size=1.0)
+        >>> points = torch.tensor([[0.1, 0, 0], [0.2, 0, 0], [5, 0, 0]])
+        >>> VoxelSampling().rows(points, network, np.random.default_rng(0))
+        tensor([0, 2])
+    """
+
+    dropout: float = Field(default=0.0, ge=0, le=1)
+    voxel_size: PositiveFloat | None = None
     pick: Literal["first", "random"] = "first"
     max_points: PositiveInt | None = 80_000
     max_share: float = Field(default=1.0, gt=0, le=1)
-    crop: Literal["random", "sphere"] = "random"  # a sphere keeps the points nearest to a random one
+    crop: Literal["random", "sphere"] = "random"
 
     def rows(self, points: Tensor, network: Voxelization, random: np.random.Generator) -> Tensor:
+        """The rows of `points` that a training step sees."""
         rows = torch.arange(len(points))
         if self.dropout and random.random() < self.dropout:
             rows = rows[np.flatnonzero(random.random(len(rows)) >= DROPPED_SHARE)]

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from lidar_models.core.recipe import Recipe
-from lidar_models.engine.importers.checkpoint import Checkpoint, Weights, renamed
+from lidar_models.engine.importers.checkpoint import Checkpoint, Weights
 from lidar_models.engine.importers.link import convolution_weight as torchsparse_weight
 from lidar_models.models.centerpoint import CenterPoint
+from lidar_models.models.pretrained import renamed
 
 _STEM, _LINK = "backbone.conv_input.0.weight", "backbone.elk1.norm.weight"
 _BRANCHES = {"reg": "offset", "height": "z", "dim": "size", "rot": "heading", "vel": "velocity"}  # in our order
@@ -25,10 +26,6 @@ def read_settings(recipe: Recipe, checkpoint: Checkpoint) -> dict[str, Any]:
             f"import it as {'link-' * link}centerpoint-nuscenes"
         )
     return {}
-
-
-def convert(recipe: Recipe, weights: Weights) -> Weights:
-    return convert_weights(weights)
 
 
 def convert_weights(weights: Weights) -> Weights:

@@ -1,6 +1,5 @@
-"""A checkpoint file as other code bases save theirs, and renaming its weights."""
+"""A checkpoint file as other code bases save theirs."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,10 +34,3 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not weights:
         raise ValueError(f"{path}: holds no weights, at its top or under `model`, `base_model` or `state_dict`")
     return Checkpoint(weights, arguments if isinstance(arguments, dict) else {})
-
-
-def renamed(name: str, replacements: Mapping[str, Any]) -> str:
-    """A weight's name after each regular expression's replacement, in order."""
-    for pattern, replacement in replacements.items():
-        name = re.sub(pattern, replacement, name)
-    return name

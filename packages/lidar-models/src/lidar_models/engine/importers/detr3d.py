@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from lidar_models.core.recipe import Recipe
-from lidar_models.engine.importers.checkpoint import Checkpoint, Weights, renamed
+from lidar_models.engine.importers.checkpoint import Checkpoint, Weights
+from lidar_models.models.pretrained import renamed
 from lidar_models.transforms.channels import COLORS, XYZ
 
 _FIRST_LAYER = "pre_encoder.mlp_module.layer0.conv.weight"

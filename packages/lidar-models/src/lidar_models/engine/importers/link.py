@@ -77,9 +77,8 @@ def _layer_names(network: str) -> dict[str, str]:
 
     for level in range(4):
         number, stage, baseline = level + 1, f"0.stages.{level}", network == "minkunet"
-        add(
-            f"stage{number}.0" if baseline else f"down{number}.0", f"0.downs.{level}", {"net.0": "0", "net.1": "1.norm"}
-        )
+        down = f"stage{number}.0" if baseline else f"down{number}.0"
+        add(down, f"0.downs.{level}", {"net.0": "0", "net.1": "1.norm"})
         add(f"up{number}.0", f"1.ups.{level}", {"net.0": "0", "net.1": "1.norm"})
         for block in range(2):
             ours = f"{stage}.{block}" if baseline else f"{stage}.residual.{block}"

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from lidar_models.core.recipe import Recipe
-from lidar_models.engine.importers.checkpoint import Checkpoint, Weights, renamed
+from lidar_models.engine.importers.checkpoint import Checkpoint, Weights
+from lidar_models.models.pretrained import renamed
 from lidar_models.models.ptv3 import PTv3
 
 GENERATION_NEEDED = (

@@ -1,4 +1,4 @@
-"""The sparse half of CenterPoint: from voxels to a map seen from above."""
+"""The sparse half of CenterPoint: from voxels to a bird's-eye view (BEV) map."""
 
 from itertools import count
 from typing import Any
@@ -26,9 +26,9 @@ class Backbone(nn.Module):
         for stage in range(1, len(widths)):
             padding = 1, 1, int(stage < len(widths) - 1)
             entries.append(SparseConv3d(widths[stage - 1], widths[stage], 3, stride=2, padding=padding))
-        self.entries = nn.ModuleList(map(_normalised, entries))
+        self.entries = nn.ModuleList(map(_with_bn_relu, entries))
         self.stages = nn.ModuleList(_stage(settings, stage) for stage in range(len(widths)))
-        self.exit = _normalised(SparseConv3d(widths[-1], widths[-1], (1, 1, 3), stride=(1, 1, 2)))
+        self.exit = _with_bn_relu(SparseConv3d(widths[-1], widths[-1], (1, 1, 3), stride=(1, 1, 2)))
 
     def forward(self, x: SparseTensor) -> SparseTensor:
         for entry, stage in zip(self.entries, self.stages, strict=True):
@@ -37,9 +37,23 @@ class Backbone(nn.Module):
 
 
 def from_above(x: SparseTensor) -> Tensor:
-    """(B, C × Z, Y, X) in channels-last memory, with zeros in the empty cells."""
-    assert x.shape is not None
-    (columns, rows, layers), (cloud, column, row, layer) = x.shape, x.coords.unbind(1)
+    """Turn sparse voxels into a dense bird's-eye view (BEV) map, whose channels hold all the heights.
+
+    Args:
+        x: voxels with C channels, on a grid whose `shape` is (X, Y, Z).
+
+    Returns:
+        (B, C × Z, Y, X) in channels-last memory, with zeros in the empty cells.
+
+    Example:
+        >>> x = SparseTensor(torch.ones(1, 4), torch.tensor([[0, 5, 1, 0]]), shape=(8, 6, 2))
+        >>> from_above(x).shape
+        torch.Size([1, 8, 6, 8])
+    """
+    if x.shape is None:
+        raise ValueError("a bird's-eye view needs voxels with a shape; give `bounds` to voxelize")
+    columns, rows, layers = x.shape
+    cloud, column, row, layer = x.coords.unbind(1)
     dense = x.features.new_zeros(x.batch_size, rows, columns, x.features.shape[1], layers)
     dense[cloud, row, column, :, layer] = x.features
     return dense.flatten(3).permute(0, 3, 1, 2)
@@ -52,7 +66,7 @@ def _height_covered(layers: int, stages: int) -> int:
     return layers
 
 
-def _normalised(convolution: SubmanifoldConv3d | SparseConv3d) -> nn.Module:
+def _with_bn_relu(convolution: SubmanifoldConv3d | SparseConv3d) -> nn.Module:
     return nn.Sequential(convolution, BatchNorm(convolution.out_channels, relu=True, **NORM))
 
 

@@ -1,4 +1,4 @@
-"""Boxes as the head predicts them: a cell of the map, and a code.
+"""Boxes as the head predicts them: a cell of the BEV map, and a code.
 
 A code is the centre's offset within its cell along x and y, its z, the logarithms of length, width and height, the sine
 and cosine of the yaw, and perhaps the velocity along x and y.
@@ -27,7 +27,7 @@ def encode(settings: CenterPointSettings, boxes: Tensor, velocities: Tensor | No
 
 
 def decode(settings: CenterPointSettings, cells: Tensor, codes: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The reverse of `encode`."""
+    """Boxes (N, 7) and velocities (N, 2) or None, from their cells and codes."""
     low, edges = codes.new_tensor(settings.bounds[:2]), codes.new_tensor(settings.cell_edges)
     centres, sizes = (cells.flip(1) + codes[:, OFFSET]) * edges + low, codes[:, SIZE].exp().clamp(SMALLEST, LARGEST)
     boxes = torch.cat([centres, codes[:, Z], sizes, torch.atan2(codes[:, SIN], codes[:, COS])], dim=1)

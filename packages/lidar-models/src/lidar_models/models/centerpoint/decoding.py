@@ -1,12 +1,13 @@
 """From the head's maps to detections."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lidar_models.models.centerpoint import coding
-from lidar_models.models.centerpoint.head import Maps
+from lidar_models.models.centerpoint.maps import Maps
 from lidar_models.models.centerpoint.settings import CenterPointSettings
 from lidar_models.models.detection import BoxBatch
 from rangeview import nms_rotated
@@ -27,11 +28,8 @@ def decode_maps(settings: CenterPointSettings, tasks: Sequence[Sequence[int]], m
     low, high = boxes.new_tensor(settings.bounds).split(3)
     near = (boxes[:, :3] >= low - settings.margin) & (boxes[:, :3] <= high + settings.margin)
     kept = near.all(1).nonzero()[:, 0]
-    kept = kept[
-        nms_rotated(
-            boxes[kept], scores[kept], iou_threshold=settings.nms_iou, groups=groups[kept], max_kept=settings.max_kept
-        )
-    ]
+    options: dict[str, Any] = {"iou_threshold": settings.nms_iou, "max_kept": settings.max_kept}
+    kept = kept[nms_rotated(boxes[kept], scores[kept], groups=groups[kept], **options)]
     velocities = None if velocities is None else velocities[kept]
     return BoxBatch(boxes[kept], labels[kept], cells[kept, 0], scores[kept], velocities=velocities)
 

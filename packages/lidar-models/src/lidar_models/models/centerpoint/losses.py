@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lidar_models.models.centerpoint.coding import VELOCITY
-from lidar_models.models.centerpoint.head import Maps
+from lidar_models.models.centerpoint.maps import Maps
 from lidar_models.models.centerpoint.settings import CenterPointSettings
 from lidar_models.models.centerpoint.targets import Targets
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from lidar_models.metrics.profile import Profile
@@ -22,7 +23,42 @@ NUSCENES_GROUPS = (
 
 
 class CenterPointSettings(Architecture):
-    """The defaults are the published LinK detector. Lists hold a value for each stage or level, finest first."""
+    """The settings of `CenterPoint`. The defaults are the published LinK detector.
+
+    Lists hold a value for each stage or level, finest first. The map is the bird's-eye view (BEV).
+
+    Args:
+        bounds: the lowest x, y and z, then the highest, in metres. Points outside are dropped.
+        voxel_edges: metres along x, y and z.
+        input_gains: factors for the first input channels.
+        stage_channels: the width of each sparse stage. With n stages, a map cell is 2ⁿ⁻¹ voxels wide.
+        stage_blocks: the residual blocks of a stage; one number, or one for each.
+        link: whether a stage has the LinK branch; one value, or one for each.
+        block_range: blocks along each axis of LinK's window.
+        block_size: cells along each axis of a block.
+        groups: LinK's channels that share a frequency.
+        neck_channels: the width of each level of the neck.
+        neck_depth: the convolutions of a level; one number, or one for each.
+        neck_out_channels: what each level hands to the head.
+        head_channels: the width of the layers that all tasks share.
+        head_depth: their number.
+        branch_channels: the hidden width of each branch of a task.
+        class_groups: the class names that share a task. A class in no group gets its own.
+        single_task: whether all classes share one task.
+        velocity: whether boxes get a velocity.
+        min_radius: of a peak in the target heat map, in map cells.
+        box_weight: of the box loss, beside 1 for the heat map's.
+        velocity_weight: beside 1 for the rest of a box.
+        min_score: that a cell must exceed to be a candidate.
+        margin: metres beyond the bounds where a detection's centre may lie.
+        max_candidates: for each cloud and task, before NMS.
+        nms_iou: for NMS across the classes of a task.
+        max_kept: the detections for each cloud and task.
+
+    Example:
+        >>> CenterPointSettings().grid_shape, CenterPointSettings().map_shape
+        ((1440, 1440, 40), (180, 180))
+    """
 
     task = "detect"
     summary = ("link", "voxel_edges", "stage_channels", "neck_channels")
@@ -30,7 +66,7 @@ class CenterPointSettings(Architecture):
 
     bounds: tuple[float, float, float, float, float, float] = (-54, -54, -5, 54, 54, 3)
     voxel_edges: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.075, 0.075, 0.2)
-    input_gains: tuple[float, ...] | None = None  # for the first input channels
+    input_gains: tuple[float, ...] | None = None
     voxel_rule: Literal["floor, mean of all points"] = "floor, mean of all points"  # for whoever reads a config
 
     stage_channels: tuple[PositiveInt, ...] = Field(default=(16, 32, 64, 128), min_length=1)
@@ -42,23 +78,23 @@ class CenterPointSettings(Architecture):
 
     neck_channels: tuple[PositiveInt, ...] = Field(default=(128, 256), min_length=1)
     neck_depth: PositiveInt | tuple[PositiveInt, ...] = 6
-    neck_out_channels: PositiveInt = 256  # from each level
+    neck_out_channels: PositiveInt = 256
     head_channels: PositiveInt = 64
-    head_depth: PositiveInt = 1  # layers that all tasks share
+    head_depth: PositiveInt = 1
     branch_channels: PositiveInt = 64
     class_groups: tuple[tuple[str, ...], ...] = NUSCENES_GROUPS
     single_task: bool = False
     velocity: bool = True
 
-    min_radius: NonNegativeInt = 2  # of a peak in the target heat map, in map cells
-    box_weight: NonNegativeFloat = 0.25  # beside 1 for the heat map's loss
-    velocity_weight: NonNegativeFloat = 0.2  # beside 1 for the rest of a box
+    min_radius: NonNegativeInt = 2
+    box_weight: NonNegativeFloat = 0.25
+    velocity_weight: NonNegativeFloat = 0.2
 
     min_score: float = Field(default=0.1, ge=0, lt=1)
-    margin: NonNegativeFloat = 7.2  # metres beyond the bounds where a detection's centre may lie
-    max_candidates: PositiveInt = 1000  # for each cloud and task, before NMS
+    margin: NonNegativeFloat = 7.2
+    max_candidates: PositiveInt = 1000
     nms_iou: float = Field(default=0.2, ge=0, le=1)
-    max_kept: PositiveInt = 83  # for each cloud and task
+    max_kept: PositiveInt = 83
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -78,8 +114,8 @@ class CenterPointSettings(Architecture):
 
     def fitted(self, data: Profile, channels: Sequence[str], tile_size: float | None) -> dict[str, Any]:
         """Bounds that hold the points and boxes; and coarser voxels, if the map would else be much larger."""
-        spans = [[data.span(rows[:, axis], 0.995) for rows in data.places] for axis in range(3)]
-        lows, highs = [min(low for low, _ in own) for own in spans], [max(high for _, high in own) for own in spans]
+        spans = np.array([[data.span(rows[:, axis], 0.995) for axis in range(3)] for rows in data.places])
+        lows, highs = spans[..., 0].min(0).tolist(), spans[..., 1].max(0).tolist()
         if tile_size is not None:
             lows[:2], highs[:2] = [-tile_size / 2] * 2, [tile_size / 2] * 2
         x, y, z = ((highs[axis] - lows[axis]) / edge for axis, edge in enumerate(self.voxel_edges))

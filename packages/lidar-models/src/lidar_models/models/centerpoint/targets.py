@@ -23,7 +23,7 @@ class Targets(NamedTuple):
 
 
 def make_targets(settings: CenterPointSettings, objects: BoxBatch, shape: Sequence[int]) -> Targets:
-    """For heat maps of this `shape`. Objects whose centre is off the map are left out."""
+    """The targets for heat maps of this `shape`. Objects whose centre is off the map are left out."""
     clouds, classes, rows, columns = shape
     boxes, labels = objects.boxes.to(torch.promote_types(objects.boxes.dtype, torch.float32)), objects.labels.long()
     if not boxes.isfinite().all():
@@ -40,10 +40,11 @@ def make_targets(settings: CenterPointSettings, objects: BoxBatch, shape: Sequen
 
 
 def _radii(settings: CenterPointSettings, footprints: Tensor) -> Tensor:
+    """CenterNet's Gaussian radius, in map cells, for lengths and widths (N, 2)."""
     # As published, the width is measured in cells along x and the length in cells along y.
     sides = footprints.clamp(coding.SMALLEST, coding.LARGEST) / footprints.new_tensor(settings.cell_edges[::-1])
-    reach = OVERLAP * sides.sum(1)
-    radii = (reach.square() + 4 * OVERLAP * (1 - OVERLAP) * sides.prod(1)).sqrt() - reach
+    linear_term = OVERLAP * sides.sum(1)
+    radii = (linear_term.square() + 4 * OVERLAP * (1 - OVERLAP) * sides.prod(1)).sqrt() - linear_term
     return radii.long().clamp(min=settings.min_radius)
 
 

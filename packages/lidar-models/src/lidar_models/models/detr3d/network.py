@@ -8,16 +8,17 @@ from torch import Tensor, nn
 
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import Attention, DecoderLayer, mlp
+from lidar_models.models.detr.layers import pimae_encoder
 from lidar_models.models.detr3d.predictions import Predictions, detections, set_losses
 from lidar_models.models.detr3d.settings import DETR3DSettings
-from lidar_models.models.indoor import grouped, sampled
-from mmae3d import EncoderLayer, farthest_point_sample, gather_points
+from lidar_models.models.indoor import ball_groups, sample_points
+from mmae3d import farthest_point_sample, gather_points
 
 
 class LocalAttention(Attention):
     """Ours. Each head favours keys within its own distance, and also reports the mean and spread of where it looked.
 
-    Plain attention takes many epochs to learn both from position codes.
+    Plain attention takes many epochs to learn both from position embeddings.
     """
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
@@ -27,11 +28,11 @@ class LocalAttention(Attention):
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, *places: Tensor) -> Tensor:
         """`places` are the queries' xyz and the keys', about the scene's middle."""
-        (query, key, value), (here, there) = self.split(queries, keys, values), places
+        query, key, value = self.split(queries, keys, values)
+        here, there = places
         with torch.autocast(here.device.type, enabled=False):  # half precision is too coarse for positions
-            nearness = (
-                torch.cdist(here, there).square()[:, None] * -(-2 * self.log_radii.float()).exp()[:, None, None] / 2
-            )
+            sharpness = (-2 * self.log_radii.float()).exp()[:, None, None]
+            nearness = torch.cdist(here, there).square()[:, None] * -sharpness / 2
             weights = (query.float() * query.shape[3] ** -0.5 @ key.float().mT + nearness).softmax(3)
             mean, products = (weights @ torch.cat([there, _products(there)], dim=2)[:, None]).split([3, 6], dim=3)
             shape = torch.cat([mean - here[:, None], 4 * (products - _products(mean))], dim=3)
@@ -46,12 +47,7 @@ class DETR3DNetwork(nn.Module):
         super().__init__()
         self.settings, width, heads, dropout = settings, settings.width, settings.heads, settings.dropout
         self.groups = mlp([in_channels, *settings.group_channels, width])
-        self.encoder = nn.Sequential(
-            *(
-                EncoderLayer(width, heads, hidden=settings.encoder_hidden, dropout=dropout)
-                for _ in range(settings.encoder_depth)
-            )
-        )
+        self.encoder = pimae_encoder(settings.encoder_depth, width, heads, settings.encoder_hidden, dropout)
         self.projection = mlp([width] * 4)
         self.register_buffer("frequencies", torch.randn(3, width // 2))
         self.query_places = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
@@ -66,33 +62,33 @@ class DETR3DNetwork(nn.Module):
         self.heads = nn.ModuleList(mlp([width] * 3, out=size, dropout=settings.head_dropout) for size in sizes)
 
     def forward(self, points: Tensor, batch: Tensor) -> Predictions:
-        settings, clouds = self.settings, sampled(points.float(), batch, self.settings.points, self.training)
+        settings, clouds = self.settings, sample_points(points.float(), batch, self.settings.points, self.training)
         xyz, dtype = clouds[..., :3].contiguous(), self.norm.weight.dtype
         low, high = xyz.aminmax(dim=1, keepdim=True)
         extents = (high - low).clamp(min=0.1)
 
         centres = gather_points(xyz, farthest_point_sample(xyz, settings.tokens))
-        groups = grouped(centres, xyz, clouds[..., 3:], settings.radius, settings.neighbours)
+        groups = ball_groups(centres, xyz, clouds[..., 3:], settings.radius, settings.neighbours)
         memory = self.projection(self.encoder(self.groups(groups.to(dtype)).max(2).values))
 
-        # The first points of a farthest-point sample are themselves the smaller sample.
-        anchors, codes = centres[:, : settings.queries], self._fourier((centres - low) / extents).to(dtype)
-        places, further = self.query_places(codes[:, : settings.queries]), list[Tensor]()
+        # Farthest point sampling is greedy, so the first centres are its sample for the queries.
+        anchors, embeddings = centres[:, : settings.queries], self._fourier((centres - low) / extents).to(dtype)
+        places, further = self.query_places(embeddings[:, : settings.queries]), list[Tensor]()
         x = torch.zeros_like(places)
         if self.height is not None:
             memory = memory + self.height((centres - low)[..., 2:].to(dtype))
             x, further = memory[:, : settings.queries], [anchors - (low + high) / 2, centres - (low + high) / 2]
         layers = []
         for layer in self.decoder:
-            layers.append(x := layer(x, places, memory, codes, *further))
+            x = layer(x, places, memory, embeddings, *further)
+            layers.append(x)
 
         features = self.norm(torch.stack(layers if self.training else layers[-1:]))
-        logits, offsets, sizes, bin_logits, rests = (head(features).float() for head in self.heads)
+        logits, offsets, sizes, bin_logits, residuals = (head(features).float() for head in self.heads)
         scales = extents if settings.size_scale is None else torch.full_like(extents, settings.size_scale)
         centers = anchors + (2 * offsets.sigmoid() - 1) * settings.reach
-        return Predictions(
-            logits, centers, sizes.sigmoid() * scales, bin_logits, rests, xyz, extents[:, 0], scales[:, 0]
-        )
+        sizes = sizes.sigmoid() * scales
+        return Predictions(logits, centers, sizes, bin_logits, residuals, xyz, extents[:, 0], scales[:, 0])
 
     def loss(self, output: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
         return set_losses(self.settings, output, objects)
@@ -102,6 +98,7 @@ class DETR3DNetwork(nn.Module):
         return detections(self.settings, output)
 
     def _fourier(self, unit: Tensor) -> Tensor:
+        """Fourier position embeddings of points within the unit cube."""
         phases = math.tau * (unit[..., None] * self.frequencies.float()).sum(2)
         return torch.cat([phases.sin(), phases.cos()], dim=2)
 
@@ -112,7 +109,17 @@ def _products(xyz: Tensor) -> Tensor:
 
 
 class DETR3D(DETR3DSettings):
-    """The architecture: settings that build their network."""
+    """3DETR: settings that build their network.
+
+    Args:
+        **settings: those of `DETR3DSettings`.
+
+    Example:
+        >>> settings = DETR3D(points=64, tokens=16, queries=4, width=16, encoder_depth=1, decoder_depth=1)
+        >>> network = settings.build(in_channels=3, classes=10)
+        >>> network(torch.rand(100, 3), torch.zeros(100, dtype=torch.int64)).boxes.shape
+        torch.Size([1, 1, 4, 7])
+    """
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         if not self.queries <= self.tokens <= self.points:

@@ -30,7 +30,35 @@ class LossWeights(Settings):
 
 
 class DETR3DSettings(IndoorDetector):
-    """The defaults are those of PiMAE's authors for SUN RGB-D."""
+    """The settings of `DETR3D`, besides `IndoorDetector`'s. The defaults are those of PiMAE's authors for SUN RGB-D.
+
+    `local_attention`, `reach`, `size_scale` and `matches` can depart from the paper, for short runs.
+
+    Args:
+        tokens: the centres that farthest point sampling picks.
+        radius: of the ball query around a centre, in metres.
+        neighbours: the points taken from each ball.
+        group_channels: the hidden widths of the MLP that makes a ball a token.
+        width: of the tokens.
+        heads: of the attention.
+        encoder_depth: the encoder's layers.
+        encoder_hidden: the width of their feed-forward layers.
+        queries: the boxes that are predicted.
+        decoder_depth: the decoder's layers.
+        decoder_hidden: the width of their feed-forward layers.
+        dropout: its rate in the transformer.
+        head_dropout: its rate in the prediction heads.
+        local_attention: whether each head of the cross-attention favours keys within its own distance.
+        reach: metres from a query to its box's centre, along each axis.
+        size_scale: the largest size in metres, in place of the scene's extent.
+        matches: queries for each object.
+        costs: the weights of the matcher's terms.
+        weights: those of the losses.
+
+    Example:
+        >>> DETR3DSettings(heading_bins=1, costs=Costs(objectness=0)).queries
+        128
+    """
 
     summary = ("tokens", "width", "encoder_depth", "decoder_depth", "queries")
     name: str = "3detr"
@@ -47,11 +75,10 @@ class DETR3DSettings(IndoorDetector):
     decoder_hidden: PositiveInt = 256
     dropout: float = Field(default=0.1, ge=0, lt=1)
     head_dropout: float = Field(default=0.3, ge=0, lt=1)
-    # The next four depart from the paper, for short runs.
     local_attention: bool = False
-    reach: PositiveFloat = 0.5  # metres from a query to its box's centre, along each axis
-    size_scale: PositiveFloat | None = None  # the largest size, in place of the scene's extent
-    matches: PositiveInt = 1  # queries for each object
+    reach: PositiveFloat = 0.5
+    size_scale: PositiveFloat | None = None
+    matches: PositiveInt = 1
     costs: Costs = Costs()
     weights: LossWeights = LossWeights()
 

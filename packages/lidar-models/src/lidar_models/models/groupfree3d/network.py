@@ -1,17 +1,16 @@
 """The seeds that score best become queries, and each decoder layer improves their boxes."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from lidar_models.models.detection import BoxBatch
 from lidar_models.models.detr import DecoderLayer, mlp
+from lidar_models.models.detr.layers import pimae_encoder
 from lidar_models.models.groupfree3d.pointnet import PointNet2
 from lidar_models.models.groupfree3d.predictions import Predictions, Stage, TemplateSizes, losses
 from lidar_models.models.groupfree3d.settings import GroupFree3DSettings
-from lidar_models.models.indoor import sampled
-from mmae3d import EncoderLayer, gather_points
+from lidar_models.models.indoor import sample_points
+from mmae3d import gather_points
 
 
 class GroupFree3DNetwork(nn.Module):
@@ -21,10 +20,8 @@ class GroupFree3DNetwork(nn.Module):
         super().__init__()
         self.settings, width, inner, depth = settings, settings.width, settings.encoder_width, settings.decoder_depth
         self.backbone = PointNet2(settings, in_channels)
-        options: dict[str, Any] = {"hidden": settings.encoder_hidden, "dropout": settings.dropout}
-        self.encoder = nn.Sequential(
-            *(EncoderLayer(inner, settings.heads, **options) for _ in range(settings.encoder_depth))
-        )
+        heads, dropout = settings.heads, settings.dropout
+        self.encoder = pimae_encoder(settings.encoder_depth, inner, heads, settings.encoder_hidden, dropout)
         if settings.encoder_depth:
             self.into_encoder = nn.Linear(width, inner)
             self.from_encoder = nn.Sequential(nn.LayerNorm(inner), nn.Linear(inner, width))
@@ -41,7 +38,7 @@ class GroupFree3DNetwork(nn.Module):
             self.register_buffer("size_sums", torch.ones(classes, 4))
 
     def forward(self, points: Tensor, batch: Tensor) -> Predictions:
-        clouds = sampled(points.float(), batch, self.settings.points, self.training)
+        clouds = sample_points(points.float(), batch, self.settings.points, self.training)
         seeds, features = self.backbone(clouds)
         if self.settings.encoder_depth:
             features = features + self.from_encoder(self.encoder(self.into_encoder(features)))
@@ -79,7 +76,16 @@ class GroupFree3DNetwork(nn.Module):
 
 
 class GroupFree3D(GroupFree3DSettings):
-    """The architecture: settings that build their network."""
+    """GroupFree3D: settings that build their network.
+
+    Args:
+        **settings: those of `GroupFree3DSettings`.
+
+    Example:
+        >>> network = GroupFree3D(encoder_depth=0, decoder_depth=1).build(in_channels=3, classes=10)
+        >>> len(network.heads)  # for the proposals, and for each decoder layer
+        2
+    """
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         return GroupFree3DNetwork(self, in_channels, classes)

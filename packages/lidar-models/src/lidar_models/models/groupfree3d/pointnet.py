@@ -1,16 +1,16 @@
-"""PointNet++ (Qi et al., NeurIPS 2017): ever fewer centres gather the points around them, and then pass back up."""
+"""PointNet++ (Qi et al., NeurIPS 2017): set abstraction down to ever fewer centres, then feature propagation."""
 
 import torch
 from torch import Tensor, nn
 
 from lidar_models.models.detr import mlp
 from lidar_models.models.groupfree3d.settings import GroupFree3DSettings
-from lidar_models.models.indoor import grouped
+from lidar_models.models.indoor import ball_groups
 from mmae3d import farthest_point_sample, gather_points, knn
 
 
 class PointNet2(nn.Module):
-    """Takes clouds (B, N, 3 + F), and gives the second level's places and features."""
+    """Takes clouds (B, N, 3 + F), and gives the second level's centres and features."""
 
     def __init__(self, settings: GroupFree3DSettings, in_channels: int) -> None:
         super().__init__()
@@ -25,15 +25,13 @@ class PointNet2(nn.Module):
 
     def forward(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         settings, xyz = self.settings, clouds[..., :3].contiguous()
-        # The first points of a farthest-point sample are themselves the smaller samples.
+        # Farthest point sampling is greedy, so its first points are the samples of the coarser levels.
         centres = gather_points(xyz, farthest_point_sample(xyz, settings.centres[0]))
         levels = [(xyz, clouds[..., 3:].to(next(self.parameters()).dtype))]
-        for down, count, radius, size in zip(
-            self.downs, settings.centres, settings.radii, settings.neighbours, strict=True
-        ):
-            levels.append(
-                (centres[:, :count], down(grouped(centres[:, :count], *levels[-1], radius, size)).max(2).values)
-            )
+        for level, down in enumerate(self.downs):
+            centres = centres[:, : settings.centres[level]]
+            groups = ball_groups(centres, *levels[-1], settings.radii[level], settings.neighbours[level])
+            levels.append((centres, down(groups).max(2).values))
         coarse, features = levels[-1]
         for up, (fine, skip) in zip(self.ups, levels[-2:1:-1], strict=True):
             coarse, features = fine, up(torch.cat([interpolated(fine, coarse, features), skip], dim=2))

@@ -17,29 +17,29 @@ SKIN = 0.02  # metres around a box that count as in it, since points lie on its 
 
 class TemplateSizes(NamedTuple):
     logits: Tensor  # (B, queries, C) for each class's template
-    rests: Tensor  # (B, queries, C, 3) as shares of each template
+    residuals: Tensor  # (B, queries, C, 3) as shares of each template
     templates: Tensor  # (C, 3) in metres
 
     def in_metres(self) -> Tensor:
         best = self.logits.argmax(2)
-        rests = self.rests.gather(2, best[..., None, None].expand(-1, -1, 1, 3))[:, :, 0]
-        return self.templates[best] * (1 + rests)
+        residuals = self.residuals.gather(2, best[..., None, None].expand(-1, -1, 1, 3))[:, :, 0]
+        return self.templates[best] * (1 + residuals)
 
 
 class Stage(NamedTuple):
-    """Tensors are (B, queries, ...)."""
+    """The proposals, or one decoder layer's predictions. Tensors are (B, queries, ...)."""
 
     objectness: Tensor
     logits: Tensor
     centers: Tensor
     sizes: Tensor | TemplateSizes  # a tensor is in metres
     bin_logits: Tensor
-    rests: Tensor
+    residuals: Tensor
 
     @property
     def boxes(self) -> Tensor:
         sizes = self.sizes.in_metres() if isinstance(self.sizes, TemplateSizes) else self.sizes
-        return torch.cat([self.centers, sizes.clamp(min=0), from_bins(self.bin_logits, self.rests)], dim=2)
+        return torch.cat([self.centers, sizes.clamp(min=0), from_bins(self.bin_logits, self.residuals)], dim=2)
 
 
 class Predictions(NamedTuple):
@@ -51,7 +51,7 @@ class Predictions(NamedTuple):
 
 
 def losses(settings: GroupFree3DSettings, out: Predictions, objects: BoxBatch) -> dict[str, Tensor]:
-    """Each term is a mean over the stages."""
+    """The loss of the seeds' scores, and the means over the stages of the other three."""
     truth, weights = settings.targets(objects), settings.weights
     owners, positive = seed_targets(out.seeds, truth, objects.batch, settings.positives)
     counted = F.pad(objects.labels, (0, 1))[owners] >= 0  # a seed on an ignored object is neither right nor wrong
@@ -60,22 +60,25 @@ def losses(settings: GroupFree3DSettings, out: Predictions, objects: BoxBatch) -
     owners, counted = owners.gather(1, out.chosen), counted.gather(1, out.chosen)
     on_object = (owners >= 0) & counted
     wanted, labels, count = truth[owners[on_object]], objects.labels[owners[on_object]], on_object.sum().clamp(min=1)
-    rows, (bins, rests) = torch.arange(len(labels)), to_bins(wanted[:, 6], settings.heading_bins)
+    rows, (bins, residuals) = torch.arange(len(labels)), to_bins(wanted[:, 6], settings.heading_bins)
     objectness = regression = choices = torch.zeros((), device=truth.device)
     for stage in out.stages:
         objectness = objectness + (sigmoid_focal(stage.objectness, on_object) * counted).mean()
         classifications = [(stage.logits, labels), (stage.bin_logits, bins)]
         if isinstance(sizes := stage.sizes, TemplateSizes):
-            size_errors = sizes.rests[on_object][rows, labels] - (wanted[:, 3:6] / sizes.templates[labels] - 1)
+            size_errors = sizes.residuals[on_object][rows, labels] - (wanted[:, 3:6] / sizes.templates[labels] - 1)
             classifications.insert(1, (sizes.logits, labels))
         else:
             size_errors = sizes[on_object] - wanted[:, 3:6]
-        errors = stage.centers[on_object] - wanted[:, :3], size_errors, stage.rests[on_object][rows, bins] - rests
+        errors = (
+            stage.centers[on_object] - wanted[:, :3],
+            size_errors,
+            stage.residuals[on_object][rows, bins] - residuals,
+        )
         # As in the stock code, only the centre's loss keeps a slope of 1; those of size and heading are Huber's.
         for error, delta, factor in zip(errors, settings.deltas, (1, *settings.deltas[1:]), strict=True):
-            regression = (
-                regression + factor * F.smooth_l1_loss(error, 0 * error.detach(), beta=delta, reduction="sum") / count
-            )
+            smooth = F.smooth_l1_loss(error, 0 * error.detach(), beta=delta, reduction="sum")
+            regression = regression + factor * smooth / count
         for logits, answers in classifications:
             choices = choices + F.cross_entropy(logits[on_object], answers, reduction="sum") / count
     terms = {"objectness": objectness, "regression": regression, "choices": choices}
@@ -84,11 +87,9 @@ def losses(settings: GroupFree3DSettings, out: Predictions, objects: BoxBatch) -
 
 
 def seed_targets(seeds: Tensor, boxes: Tensor, batch: Tensor, positives: int) -> tuple[Tensor, Tensor]:
-    """(B, seeds) each one's box or -1, and whether it is among that box's nearest to the centre, in its own sizes."""
-    owners, positive = (
-        torch.full_like(seeds[..., 0], -1, dtype=torch.int64),
-        torch.zeros_like(seeds[..., 0], dtype=torch.bool),
-    )
+    """For seeds (B, S, 3): each one's box or -1, and whether it is among the nearest to that box's centre."""
+    owners = torch.full_like(seeds[..., 0], -1, dtype=torch.int64)
+    positive = torch.zeros_like(owners, dtype=torch.bool)
     for cloud in batch.unique().tolist():
         rows = (batch == cloud).nonzero()[:, 0]
         rows = rows[boxes[rows, 3:6].prod(1).argsort(stable=True)]  # a point in two boxes belongs to the smaller

@@ -19,7 +19,7 @@ LEVELS = 4
 
 
 class Heads(nn.Module):
-    """One decoder layer's. They start at a faint class, a box a tenth of the picture wide, a car's size and 20 m."""
+    """A decoder layer's heads. They start at a low score, a box a tenth of the image wide, a car's size and 20 m."""
 
     def __init__(self, width: int, classes: int, bins: int) -> None:
         super().__init__()
@@ -78,17 +78,13 @@ class MonoDETRNetwork(nn.Module):
             boxes, sizes = box_logits.sigmoid(), heads.size(x).float()
             regressed, log_scales = heads.depth(x).float().unbind(2)
             by_height = focals[:, None] * sizes[..., 0] / (boxes[..., 3] + boxes[..., 5]).clamp(min=1 / images.shape[2])
-            from_map = F.grid_sample(
-                depth_map[:, None], 2 * boxes[:, :, None, :2].detach() - 1, padding_mode="border", align_corners=False
-            )
+            centres = 2 * boxes[:, :, None, :2].detach() - 1
+            from_map = F.grid_sample(depth_map[:, None], centres, padding_mode="border", align_corners=False)
             depths = (regressed.clamp(max=7).exp() + by_height + from_map[:, 0, :, 0]) / 3
-            outputs.append(
-                (heads.classes(x).float(), boxes, sizes, depths, log_scales, *heads.heading(x).float().chunk(2, 2))
-            )
-            box_logits, places = (
-                box_logits.detach(),
-                torch.cat([boxes[..., :2], boxes[..., 2:4] + boxes[..., 4:]], dim=2).detach(),
-            )
+            heading = heads.heading(x).float().chunk(2, 2)
+            outputs.append((heads.classes(x).float(), boxes, sizes, depths, log_scales, *heading))
+            box_logits = box_logits.detach()
+            places = torch.cat([boxes[..., :2], boxes[..., 2:4] + boxes[..., 4:]], dim=2).detach()
         return Predictions(depth_logits, *map(torch.stack, zip(*outputs, strict=True)))
 
     def loss(self, output: Predictions, objects: Mono3DTargets) -> dict[str, Tensor]:
@@ -107,7 +103,7 @@ def _perceptron(width: int, depth: int, start: list[float]) -> nn.Sequential:
 
 
 def _middles(shape: tuple[int, int], device: torch.device) -> Tensor:
-    """(rows × columns, 2): each cell's x and y as shares of the picture."""
+    """(rows × columns, 2): each cell's x and y as shares of the image."""
     return torch.cartesian_prod(*((torch.arange(size, device=device) + 0.5) / size for size in shape)).flip(1)
 
 
@@ -118,7 +114,15 @@ def _sine_codes(places: Tensor, width: int) -> Tensor:
 
 
 class MonoDETR(MonoDETRSettings):
-    """The architecture: settings that build their network."""
+    """MonoDETR: settings that build their network.
+
+    Args:
+        **settings: those of `MonoDETRSettings`.
+
+    Example:
+        >>> MonoDETR(image_size=(128, 416), queries=20).backbone.weights
+        'microsoft/resnet-50'
+    """
 
     def build(self, in_channels: int, classes: int) -> nn.Module:
         if len(self.backbone.widths) < 3 or min(self.image_size) < 64:

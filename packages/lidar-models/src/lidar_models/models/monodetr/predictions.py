@@ -17,7 +17,7 @@ CLASS_WEIGHT, CENTRE_WEIGHT, SIDES_WEIGHT, GIOU_WEIGHT = 2, 10, 5, 2  # in match
 
 
 class Mono3DTargets(NamedTuple):
-    """Objects as a camera sees them, as flat rows. Places are shares of the picture."""
+    """Objects as a camera sees them, as flat rows. Places are shares of the image."""
 
     centres: Tensor  # (M, 2) where the box's centre projects to
     rectangles: Tensor  # (M, 4) left, top, right and bottom
@@ -30,7 +30,7 @@ class Mono3DTargets(NamedTuple):
 
 
 class Predictions(NamedTuple):
-    """All but the first are (layers, B, queries, ...)."""
+    """MonoDETR's output. All but the first are (layers, B, queries, ...)."""
 
     depth_logits: Tensor  # (B, bins + 1, H, W)
     logits: Tensor
@@ -39,7 +39,7 @@ class Predictions(NamedTuple):
     depths: Tensor
     log_scales: Tensor  # of the depth's Laplace distribution
     bin_logits: Tensor
-    rests: Tensor
+    residuals: Tensor
 
     @property
     def rectangles(self) -> Tensor:
@@ -48,21 +48,21 @@ class Predictions(NamedTuple):
 
 
 def set_losses(settings: MonoDETRSettings, out: Predictions, objects: Mono3DTargets) -> dict[str, Tensor]:
-    """Every layer is matched anew, and their losses add up."""
+    """The set loss, and the depth map's. Every decoder layer is matched anew, and their losses add up."""
     centres, rectangles = objects.centres, out.rectangles
     truth = torch.cat([centres, centres - objects.rectangles[:, :2], objects.rectangles[:, 2:] - centres], dim=1)
     weights = truth.new_tensor([CENTRE_WEIGHT] * 2 + [SIDES_WEIGHT] * 4)
 
     def cost(image: int, rows: Tensor) -> Tensor:
         logits = out.logits[:, image][..., objects.labels[rows]]
-        unsureness = sigmoid_focal(logits, torch.ones_like(logits)) - sigmoid_focal(logits, torch.zeros_like(logits))
-        gaps = ((out.boxes[:, image, :, None] - truth[rows]).abs() * weights).sum(3)
+        class_term = sigmoid_focal(logits, torch.ones_like(logits)) - sigmoid_focal(logits, torch.zeros_like(logits))
+        distances = ((out.boxes[:, image, :, None] - truth[rows]).abs() * weights).sum(3)
         giou = rectangle_giou(rectangles[:, image, :, None], objects.rectangles[rows])
-        return CLASS_WEIGHT * unsureness + gaps - GIOU_WEIGHT * giou
+        return CLASS_WEIGHT * class_term + distances - GIOU_WEIGHT * giou
 
     matches, known = match(cost, objects.batch), objects.labels >= 0
     *places, target = (column[known[matches.target]] for column in matches)
-    at, (bins, rests) = tuple(places), to_bins(objects.alphas[target], settings.heading_bins)
+    at, (bins, residuals) = tuple(places), to_bins(objects.alphas[target], settings.heading_bins)
     size_errors = (out.sizes[at] - objects.sizes[target]).abs()
     relative = size_errors / objects.sizes[target]  # these, scaled to the sum of the plain errors
     terms = {
@@ -71,7 +71,7 @@ def set_losses(settings: MonoDETRSettings, out: Predictions, objects: Mono3DTarg
         "giou": GIOU_WEIGHT * (1 - rectangle_giou(rectangles[at], objects.rectangles[target])),
         "size": relative * (size_errors.sum() / relative.sum().clamp(min=1e-9)).detach(),
         "heading_bin": F.cross_entropy(out.bin_logits[at], bins, reduction="none"),
-        "heading_rest": (out.rests[(*at, bins)] - rests).abs() * math.pi / settings.heading_bins,
+        "heading_rest": (out.residuals[(*at, bins)] - residuals).abs() * math.pi / settings.heading_bins,
         "depth": 2**0.5 * (-out.log_scales[at]).exp() * (out.depths[at] - objects.depths[target]).abs()
         + out.log_scales[at],
     }
@@ -81,19 +81,12 @@ def set_losses(settings: MonoDETRSettings, out: Predictions, objects: Mono3DTarg
 
 
 def detections(settings: MonoDETRSettings, out: Predictions) -> Mono3DTargets:
-    """Each picture's best pairs of query and class. A score is the class's chance times the depth's confidence."""
-    chances, pairs = out.logits[-1].sigmoid().flatten(1).sort(descending=True, stable=True)
-    image, rank = (chances[:, : settings.queries] > settings.min_score).nonzero().unbind(1)
-    at, labels = (-1, image, pairs[image, rank] // out.logits.shape[3]), pairs[image, rank] % out.logits.shape[3]
-    scores = chances[image, rank] * (-out.log_scales[at]).sigmoid()
-    alphas = from_bins(out.bin_logits[at], out.rests[at])[:, 0]
-    return Mono3DTargets(
-        out.boxes[at][:, :2],
-        out.rectangles[at],
-        out.sizes[at].clamp(min=0),
-        out.depths[at],
-        alphas,
-        labels,
-        image,
-        scores,
-    )
+    """Each image's best pairs of query and class. A score is the class's times the depth's confidence."""
+    class_scores, pairs = out.logits[-1].sigmoid().flatten(1).sort(descending=True, stable=True)
+    image, rank = (class_scores[:, : settings.queries] > settings.min_score).nonzero().unbind(1)
+    chosen, classes = pairs[image, rank], out.logits.shape[3]
+    at, labels = (-1, image, chosen // classes), chosen % classes
+    scores = class_scores[image, rank] * (-out.log_scales[at]).sigmoid()
+    alphas = from_bins(out.bin_logits[at], out.residuals[at])[:, 0]
+    centres, sizes = out.boxes[at][:, :2], out.sizes[at].clamp(min=0)
+    return Mono3DTargets(centres, out.rectangles[at], sizes, out.depths[at], alphas, labels, image, scores)

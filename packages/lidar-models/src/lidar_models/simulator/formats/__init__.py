@@ -13,7 +13,7 @@ from lidar_models.simulator.sensors import Sensor, check_count, find_sensor
 from lidar_models.simulator.sequence import Frame, simulate_sequence
 
 from . import kitti, nuscenes, semantickitti, sunrgbd, survey
-from .scenes import Scenes
+from .scenes import Scenes, save
 
 Progress = Callable[[int, int], object] | None
 
@@ -46,16 +46,26 @@ def simulate(
     seed: int = 0,
     progress: Progress = None,
 ) -> None:
-    """Writes a data set with `frames` labelled frames per scene into `out`, a new or empty folder.
+    """Write a simulated data set, in a real one's official layout.
 
-    Every scene is another street, for "sunrgbd" another room, and for "glyphs" another class.
-    A street's `sensor` defaults to the format's own.
-    `progress(done, total)` counts scans.
+    Args:
+        out: a new or empty folder.
+        format: for streets "semantickitti", "kitti", "nuscenes" or "survey"; for rooms "sunrgbd"; or "glyphs".
+        train_scenes: their number. Each scene is another street, room or, for glyphs, class.
+        val_scenes: their number.
+        frames: labelled frames in each scene.
+        sensor: for streets, a name in `SENSORS` or a `Sensor`. The default is the format's own.
+        seed: picks the scenes.
+        progress: called with the numbers of scans or views that are done, and of all.
+
+    Example:
+        >>> simulate("streets", format="kitti", train_scenes=1, val_scenes=0, frames=1, sensor="vlp16")
+        >>> Path("streets/training/velodyne/000000.bin").exists()
+        True
     """
-    if format not in (*FORMATS, ROOMS_FORMAT, GLYPHS_FORMAT):
-        raise ValueError(
-            f"unknown format {format!r}; choose from {', '.join(FORMATS)}, {ROOMS_FORMAT}, {GLYPHS_FORMAT}"
-        )
+    formats = *FORMATS, ROOMS_FORMAT, GLYPHS_FORMAT
+    if format not in formats:
+        raise ValueError(f"unknown format {format!r}; choose from {', '.join(formats)}")
     sizes = {"train": train_scenes, "val": val_scenes}
     for split, size in sizes.items():
         check_count(f"{split}_scenes", size, least=0)
@@ -78,8 +88,9 @@ def simulate(
 
 
 def _write_streets(
-    out: Path, format: str, sizes: dict[str, int], frames: int, sensor: str | Sensor | None, seed: int, tell: Progress
-) -> None:
+    out: Path, format: str, sizes: dict[str, int], frames: int, sensor: str | Sensor | None, seed: int,
+    progress: Progress,
+) -> None:  # fmt: skip
     layout = FORMATS[format]
     lidar = find_sensor(layout.sensor if sensor is None else sensor)
     for (split, size), most in zip(sizes.items(), layout.most_scenes, strict=True):
@@ -90,14 +101,14 @@ def _write_streets(
     def scene(split: str, index: int) -> Iterator[Frame]:
         for frame in simulate_sequence(_scene_seed(seed, split, index), frames=scans, sensor=lidar):
             yield frame
-            if tell:
-                tell(next(done), scans * sum(sizes.values()))
+            if progress:
+                progress(next(done), scans * sum(sizes.values()))
 
     out.mkdir(parents=True, exist_ok=True)
     layout.write(out, {split: [scene(split, index) for index in range(size)] for split, size in sizes.items()}, lidar)
 
 
-def _write_rooms(out: Path, sizes: dict[str, int], frames: int, seed: int, tell: Progress) -> None:
+def _write_rooms(out: Path, sizes: dict[str, int], frames: int, seed: int, progress: Progress) -> None:
     if (wanted := sizes["val"] * frames) > LAST_VALIDATION_ID:
         raise ValueError(f"val_scenes × frames is {wanted}, but {ROOMS_FORMAT} has ids for only {LAST_VALIDATION_ID}")
     done = count(1)
@@ -106,8 +117,8 @@ def _write_rooms(out: Path, sizes: dict[str, int], frames: int, seed: int, tell:
         for index in range(sizes[split]):
             for view in simulate_room(_scene_seed(seed, split, index), frames=frames):
                 yield view
-                if tell:
-                    tell(next(done), frames * sum(sizes.values()))
+                if progress:
+                    progress(next(done), frames * sum(sizes.values()))
 
     for split in sizes:
         sunrgbd.write(out, split, views(split))
@@ -116,9 +127,8 @@ def _write_rooms(out: Path, sizes: dict[str, int], frames: int, seed: int, tell:
 def _write_glyphs(out: Path, sizes: dict[str, int], frames: int, seed: int) -> None:
     for split, size in sizes.items():
         for index in range(size):
-            (folder := out / split / f"{split}-{index:03d}").mkdir(parents=True)
-            for number, picture in enumerate(simulate_glyphs(_scene_seed(seed, split, index), frames=frames)):
-                picture.save(folder / f"{number:03d}.png")
+            for number, image in enumerate(simulate_glyphs(_scene_seed(seed, split, index), frames=frames)):
+                save(out / split / f"{split}-{index:03d}" / f"{number:03d}.png", image)
 
 
 def _scene_seed(seed: int, split: str, index: int) -> tuple[int, int, int]:

@@ -1,7 +1,6 @@
-"""KITTI's object layout: scans, calibration, pictures, and boxes for the objects in the camera's view."""
+"""KITTI's object layout: scans, calibration, images, and boxes for the objects in the camera's view."""
 
 from collections.abc import Iterator
-from io import BytesIO
 from itertools import chain, count
 from pathlib import Path
 
@@ -31,7 +30,7 @@ def write(out: Path, scenes: Scenes, sensor: Sensor) -> None:
             names.append(name := f"{next(numbers):06d}")
             save(folder / "velodyne" / f"{name}.bin", frame.points.astype("<f4").tobytes())
             save(folder / "calib" / f"{name}.txt", calibration)
-            save(folder / "image_2" / f"{name}.png", _picture(frame))
+            save(folder / "image_2" / f"{name}.png", _image(frame), compress_level=1)
             lines = sorted(_label_lines(frame), key=lambda line: line.startswith("DontCare"))
             save(folder / "label_2" / f"{name}.txt", "".join(lines))
         save(out / "ImageSets" / f"{split}.txt", "".join(f"{name}\n" for name in names))
@@ -52,12 +51,10 @@ def _label_lines(frame: Frame) -> Iterator[str]:
         yield f"{name} {views.truncations[row]:.2f} {occlusion} {views.alphas[row]:.2f} {image_box} {box}\n"
 
 
-def _picture(frame: Frame) -> bytes:
+def _image(frame: Frame) -> Image.Image:
     """The returns as the camera would see them, brighter with intensity. It is no photograph."""
     shown, pixels = CAMERA.project(frame.points[:, :3])
     columns, rows = pixels.astype(np.int64)
     grey = np.zeros(rig.IMAGE_SIZE[::-1], np.uint8)
     grey[rows, columns] = 95 + 160 * frame.points[shown, 3]
-    png = BytesIO()
-    Image.fromarray(grey).convert("RGB").save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    return Image.fromarray(grey).convert("RGB")

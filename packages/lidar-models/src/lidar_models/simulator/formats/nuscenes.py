@@ -162,8 +162,7 @@ class _Tree:
         """The kit insists on a map; this one is blank."""
         logs = [log["token"] for log in self.tables["log"]]
         self.add("map", "blank", category="semantic_prior", filename="maps/blank.png", log_tokens=logs)
-        (self.out / "maps").mkdir()
-        Image.new("L", (16, 16)).save(self.out / "maps/blank.png")
+        save(self.out / "maps/blank.png", Image.new("L", (16, 16)))
         for name, rows in self.tables.items():
             save(self.out / self.version / f"{name}.json", json.dumps(rows))
 

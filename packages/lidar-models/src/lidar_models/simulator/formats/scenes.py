@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from PIL import Image
 
 from lidar_models.simulator.sequence import Frame
 
@@ -9,6 +12,10 @@ from lidar_models.simulator.sequence import Frame
 Scenes = dict[str, list[Iterator[Frame]]]
 
 
-def save(path: Path, content: bytes | str) -> None:
+def save(path: Path, content: bytes | str | Image.Image, **image_options: Any) -> None:
+    """Write a file, and make its folder if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    if isinstance(content, Image.Image):
+        content.save(path, **image_options)
+    else:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,7 +1,6 @@
-"""SUN RGB-D's layout: VoteNet's clouds and boxes, with the extraction's pictures and calibration."""
+"""SUN RGB-D's layout: VoteNet's clouds and boxes, with the extraction's images and calibration."""
 
 from collections.abc import Iterable
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +20,7 @@ def write(out: Path, split: str, views: Iterable[View]) -> None:
         rows = np.hstack([view.xyz, view.colors / np.float32(255)])
         np.savez(folder / f"{name}_pc.npz", pc=rows.astype(np.float16))  # its steps are below the depth's noise
         np.save(folder / f"{name}_bbox.npy", np.column_stack([boxes * (1, 1, 1, 0.5, 0.5, 0.5, -1), view.box_labels]))
-        jpeg = BytesIO()
-        Image.fromarray(view.image).save(jpeg, "JPEG", quality=90)
-        save(out / EXTRACTION / "image" / f"{name}.jpg", jpeg.getvalue())
+        save(out / EXTRACTION / "image" / f"{name}.jpg", Image.fromarray(view.image), quality=90)
         from_one = view.intrinsics + np.outer((1, 1, 0), (0, 0, 1))
         lines = (" ".join(f"{value:.8g}" for value in matrix.T.flat) + "\n" for matrix in (view.tilt, from_one))
         save(out / EXTRACTION / "calib" / f"{name}.txt", "".join(lines))

@@ -18,29 +18,21 @@ def shade(
     to_solid = np.ascontiguousarray(solids.rotations.transpose(0, 2, 1))
     cameras, lamps = (np.einsum("pij,pj->pi", to_solid, place - solids.centers) for place in (0, lamp))
     image = np.zeros((*hits.ranges.shape, 3), np.uint8)
-    tables = (np.ascontiguousarray(table) for table in (solids.half_sizes, cameras, lamps, finishes))
-    _shade(image, hits.ranges, hits.solids, ups, lefts, solids.shapes.astype(np.int64), to_solid, *tables, _GRAIN)
+    tables = tuple(np.ascontiguousarray(table) for table in (solids.half_sizes, cameras, lamps, finishes, _GRAIN))
+    _shade(image, hits, ups, lefts, solids.shapes.astype(np.int64), to_solid, tables)
     return image
 
 
 @compiled
 def _shade(
-    image: np.ndarray,
-    depths: np.ndarray,
-    nearest: np.ndarray,
-    ups: np.ndarray,
-    lefts: np.ndarray,
-    shapes: np.ndarray,
-    to_solid: np.ndarray,
-    half_sizes: np.ndarray,
-    cameras: np.ndarray,
-    lamps: np.ndarray,
-    finishes: np.ndarray,
-    grain: np.ndarray,
-) -> None:
+    image: np.ndarray, hits: Hits, ups: np.ndarray, lefts: np.ndarray, shapes: np.ndarray, to_solid: np.ndarray,
+    tables: tuple[np.ndarray, ...],
+) -> None:  # fmt: skip
+    """Lambertian shading, in each solid's own frame."""
+    half_sizes, cameras, lamps, finishes, grain = tables
     for row in range(len(ups)):
         for column in range(len(lefts)):
-            s, depth, up, left = nearest[row, column], depths[row, column], ups[row], lefts[column]
+            s, depth, up, left = hits.solids[row, column], hits.ranges[row, column], ups[row], lefts[column]
             if s < 0:
                 continue
             x = cameras[s, 0] + depth * (to_solid[s, 0, 0] + to_solid[s, 0, 1] * left + to_solid[s, 0, 2] * up)

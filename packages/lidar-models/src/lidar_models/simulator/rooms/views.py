@@ -9,7 +9,7 @@ import numpy as np
 
 from lidar_models.datasets.sunrgbd import CLASSES
 from lidar_models.simulator.raycast import CUBE_CORNERS, Hits, Solids, cast_pixels
-from lidar_models.simulator.sensors import check_count
+from lidar_models.simulator.sensors import seeded
 from lidar_models.simulator.street import rotation
 
 from .furniture import METAL, Item
@@ -20,7 +20,7 @@ WIDTH, HEIGHT, FOCAL = 292, 212, 212.0  # the field of view of SUN RGB-D's Kinec
 INTRINSICS = np.array([[FOCAL, 0, (WIDTH - 1) / 2], [0, FOCAL, (HEIGHT - 1) / 2], [0, 0, 1]])
 NEAREST, FARTHEST = 0.4, 8.0  # the depths that it can measure
 POINTS = 20_000
-# A labelled object covers this many pixels, and these shares of it are in the picture and unblocked.
+# A labelled object covers this many pixels, and these shares of it are in the image and unblocked.
 FEWEST_PIXELS, LEAST_INSIDE, LEAST_UNBLOCKED = 200, 0.3, 0.25
 
 _UPS, _LEFTS = (INTRINSICS[1, 2] - np.arange(HEIGHT)) / FOCAL, (INTRINSICS[0, 2] - np.arange(WIDTH)) / FOCAL
@@ -31,33 +31,53 @@ _PHOTOGRAPHER = Item(None, 0.5, 0.5, 1.8, METAL)
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """One RGB-D frame, in SUN RGB-D's upright frame: the camera at the origin, x right, y forward, z up."""
+    """One labelled RGB-D frame, in SUN RGB-D's upright frame: the camera at the origin, x right, y forward, z up.
 
-    xyz: np.ndarray  # (N, 3) float32: up to 20,000 pixels, in random order
-    colors: np.ndarray  # (N, 3) uint8
-    image: np.ndarray  # (H, W, 3) uint8
-    tilt: np.ndarray  # (3, 3): from the camera's own right, forward and up to the upright frame
-    intrinsics: np.ndarray  # (3, 3); pixels' centres are whole, from 0
-    boxes: np.ndarray  # (M, 7) float32: centre, length, width, height, yaw. An object faces along its yaw
-    box_labels: np.ndarray  # (M,) int64: index into SUN RGB-D's CLASSES
+    Args:
+        xyz: (N, 3) float32, in metres: up to 20,000 pixels, in random order.
+        colors: (N, 3) uint8.
+        image: (H, W, 3) uint8.
+        tilt: (3, 3) from the camera's own right, forward and up to the upright frame.
+        intrinsics: (3, 3). Pixels' centres are whole numbers, from 0.
+        boxes: (M, 7) float32: centre, length, width, height and yaw. An object faces along its yaw.
+        box_labels: (M,) SUN RGB-D's class, from 0.
+
+    Example:
+        >>> view = next(simulate_room(0))
+        >>> view.xyz.shape, view.boxes.shape[1]
+        ((20000, 3), 7)
+    """
+
+    xyz: np.ndarray
+    colors: np.ndarray
+    image: np.ndarray
+    tilt: np.ndarray
+    intrinsics: np.ndarray
+    boxes: np.ndarray
+    box_labels: np.ndarray
 
 
 def simulate_room(seed: int | tuple[int, ...], *, frames: int = 1) -> Iterator[View]:
-    """Views of the room that `seed` stands for. Asking for more frames does not change the first ones.
+    """Simulate RGB-D views of a furnished room.
 
-    >>> next(simulate_room(0)).image.shape
-    (212, 292, 3)
+    Args:
+        seed: picks the room.
+        frames: the number of views. Asking for more does not change the first ones.
+
+    Returns:
+        The views, each simulated as it is read.
+
+    Example:
+        >>> next(simulate_room(0)).image.shape
+        (212, 292, 3)
     """
-    for number in seed if isinstance(seed, tuple) else (seed,):
-        check_count("seed", number, least=0)
-    check_count("frames", frames, least=1)
-    rng = np.random.default_rng(seed)
+    rng = seeded(seed, frames)
     studio = _Studio(Room(Random(int(rng.integers(2**63)))))
     return (studio.view(rng) for _ in range(frames))
 
 
 class _Studio:
-    """A room as arrays."""
+    """A room's solids as arrays, ready to be rendered from any viewpoint."""
 
     def __init__(self, room: Room) -> None:
         self.room, placed = room, [*room.placed, room.shell()]
@@ -84,7 +104,7 @@ class _Studio:
 
         covered = np.bincount(self.bodies, np.bincount(hits.solids.ravel() + 1, minlength=len(parts) + 1)[1:])
         unblocked = covered >= np.maximum(FEWEST_PIXELS, LEAST_UNBLOCKED * np.bincount(self.bodies, hits.exposed))
-        seen = self._in_picture(position, camera) & unblocked
+        seen = self._in_image(position, camera) & unblocked
         boxes = self.boxes[seen]
         boxes[:, :3] = (boxes[:, :3] - position) @ level @ _UPRIGHT.T
         boxes[:, 6] = (boxes[:, 6] - heading + 1.5 * math.pi) % math.tau - math.pi
@@ -112,13 +132,13 @@ class _Studio:
             heading = math.atan2(target_y - y, target_x - x) + rng.uniform(-0.4, 0.4)
             pitch = max(0.85 * math.atan2(position[2] - target_z, distance) + rng.uniform(-0.08, 0.08), 0.05)
             tilt = rotation(1, pitch) @ rotation(0, rng.gauss(0, 0.02))
-            tries.append((int(self._in_picture(position, rotation(2, heading) @ tilt).sum()), position, heading, tilt))
+            tries.append((int(self._in_image(position, rotation(2, heading) @ tilt).sum()), position, heading, tilt))
             if tries[-1][0] >= wanted or len(tries) == 8:
                 break
         overhead = (-1, np.array([0, 0, 2.2]), rng.uniform(0, math.tau), rotation(1, 0.7))  # if there is no floor left
         return max([overhead, *tries], key=lambda attempt: attempt[0])[1:]
 
-    def _in_picture(self, position: np.ndarray, camera: np.ndarray) -> np.ndarray:
+    def _in_image(self, position: np.ndarray, camera: np.ndarray) -> np.ndarray:
         """Which items are furniture with enough of their box in the field of view."""
         ahead, left, up = ((self.probes - position) @ camera).T
         inside = (np.abs(left) < ahead * _LEFTS[0]) & (np.abs(up) < ahead * _UPS[0])

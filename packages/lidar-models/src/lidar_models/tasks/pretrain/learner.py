@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lidar_models.core.batches import Batch, Batches
 from lidar_models.core.learner import Learner
-from lidar_models.transforms.pairs import Pair, augmented, fitted
+from lidar_models.transforms.rgbd import Pair, augmented, fitted
 
 
 class PretrainingLearner(Learner):

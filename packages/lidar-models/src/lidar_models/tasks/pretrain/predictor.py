@@ -11,7 +11,7 @@ from lidar_models.core.model import Model
 from lidar_models.models.modes import evaluating
 from lidar_models.structures.cloud import Cloud
 from lidar_models.structures.images import RGBD
-from lidar_models.transforms.pairs import Pair, fitted
+from lidar_models.transforms.rgbd import Pair, fitted
 from mmae3d import PiMAEOutput
 
 NO_PREDICTIONS = "a pre-trained model gives no labels or boxes; train a detector from it with --init"

@@ -10,11 +10,12 @@ from torch import Tensor
 from lidar_models.structures.images import RGBD
 from lidar_models.transforms.augmentation import Augmentation
 from lidar_models.transforms.channels import XYZ
+from lidar_models.transforms.images import resized
 from mmae3d import resize_projection
 
 
 class Pair(NamedTuple):
-    """Or a batch of them, with one more axis in front."""
+    """Points with their image, and the projection between them. A batch of them has one more axis in front."""
 
     points: Tensor  # (N, 3)
     image: Tensor  # (3, H, W) from 0 to 1
@@ -22,18 +23,15 @@ class Pair(NamedTuple):
 
 
 def fitted(frame: RGBD, points: int, size: tuple[int, int], random: np.random.Generator, least_crop: float = 1) -> Pair:
-    """A random sample of the points, and the image, or a random share of its sides, at `size` (height, width)."""
+    """Sample `points` points, and resize the image, or a random crop of it, to `size` (height, width)."""
     if not len(frame.xyz):
         raise ValueError("an RGB-D frame has no depth readings")
     rows = np.resize(random.choice(len(frame.xyz), min(points, len(frame.xyz)), replace=False), points)
     whole = np.array(frame.image.shape[:2])
     height, width = sides = np.ceil(whole * random.uniform(least_crop, 1)).astype(int).tolist()
     top, left = random.integers(whole - sides + 1).tolist()
-    image = Image.fromarray(frame.image[top : top + height, left : left + width]).resize(
-        size[::-1], Image.Resampling.BILINEAR
-    )
+    pixels = resized(Image.fromarray(frame.image[top : top + height, left : left + width]), size)
     shifted = torch.from_numpy(frame.projection - np.outer([left, top, 0], frame.projection[2])).float()
-    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
     return Pair(torch.from_numpy(frame.xyz[rows]).float(), pixels, resize_projection(shifted, (height, width), size))
 
 

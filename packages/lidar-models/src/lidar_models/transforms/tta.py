@@ -1,5 +1,6 @@
-"""Test-time augmentation."""
+"""Test-time augmentation (TTA), or voting."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated
@@ -16,9 +17,21 @@ from lidar_models.transforms.sampling import Voxelization, first_rows
 
 
 class View(Settings):
-    turn: float = 0.0  # about z, in degrees; 180 is the same as mirroring both x and y
+    """One view of a cloud, for test-time augmentation.
+
+    Args:
+        turn: about z, in degrees. 180 is the same as mirroring both x and y.
+        scale: a factor on x, y and z.
+        mirror: whether y is negated, before the turn.
+
+    Example:
+        >>> (np.array([1, 0, 0]) @ View(turn=90).matrix).tolist()
+        [0.0, 1.0, 0.0]
+    """
+
+    turn: float = 0.0
     scale: PositiveFloat = 1.0
-    mirror: bool = False  # y, before the turn
+    mirror: bool = False
 
     @property
     def matrix(self) -> np.ndarray:
@@ -26,12 +39,24 @@ class View(Settings):
 
 
 class Voting(Settings):
-    """LinK's way: the logits of `votes` augmented copies are averaged.
+    """The settings of test-time augmentation, which a recipe holds as `tta`.
 
-    Or, if there are `views`, PTv3's way. The cloud is thinned to one point in each cell of `thinning` metres. Each view
-    of it is cut into fragments with one point in each voxel, until every point has been in one. Probabilities add up.
+    Without `views`, a segmenter votes as LinK does: the logits of randomly augmented copies are averaged. With them, it
+    votes as PTv3 does: each view is cut into fragments with one point in each voxel, until every point has been in one,
+    and the probabilities add up. A detector pools the boxes of its views, and thins them by NMS.
 
-    A detector pools the boxes of its `views`, by default the cloud and its mirror image, and thins them by NMS.
+    Args:
+        votes: the number of augmented copies.
+        augmentation: how they are drawn.
+        views: fixed ones. A detector's default is the cloud and its mirror image.
+        thinning: before the views are taken, one point is kept in each cell of this many metres.
+        iou: of a detector's NMS.
+        class_iou: by class name, where it differs.
+        max_boxes: that a detector keeps.
+
+    Example:
+        >>> len(Voting(views=[View(turn=turn) for turn in (0, 90, 180, 270)], thinning=0.025).views)
+        4
     """
 
     votes: PositiveInt = 10
@@ -39,19 +64,17 @@ class Voting(Settings):
     views: tuple[View, ...] = ()
     thinning: PositiveFloat | None = None
     iou: float = Field(default=0.1, ge=0, le=1)
-    class_iou: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)  # where it differs
+    class_iou: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     max_boxes: PositiveInt = 500
 
     def logits(
         self, run: Callable[[Tensor], Tensor], points: Tensor, channels: Sequence[str], network: Voxelization
     ) -> Tensor:
-        """`run` gives the logits of one cloud."""
+        """The voted logits (N, classes), where `run` gives the logits of one cloud."""
         if not self.views:
             random = np.random.default_rng(0)
-            total = run(self.augmentation(points, random, channels))
-            for _ in range(self.votes - 1):
-                total = total + run(self.augmentation(points, random, channels))
-            return total / self.votes
+            votes = (run(self.augmentation(points, random, channels)) for _ in range(self.votes))
+            return functools.reduce(torch.add, votes) / self.votes
 
         kept = inverse = torch.arange(len(points))
         if self.thinning is not None:
