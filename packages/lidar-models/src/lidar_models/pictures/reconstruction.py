@@ -43,8 +43,9 @@ def _show(axes: Axes, image: Any, title: str) -> None:
 def _scatter(axes: Axes, xyz: np.ndarray, whole: np.ndarray, title: str) -> None:
     """Seen from behind and above, coloured by height."""
     view = np.array([[1, 0], [0, 0.5], [0, 0.87]])
-    axes.scatter(*(whole @ view).T, s=0)  # so that all three panels have one frame
-    axes.scatter(*(xyz @ view).T, c=xyz[:, 2], vmin=whole[:, 2].min(), vmax=whole[:, 2].max(), s=5, linewidths=0)
+    low, high = whole[:, 2].min(), whole[:, 2].max()
+    axes.scatter(whole @ view[:, 0], whole @ view[:, 1], s=0)  # so that all three panels have one frame
+    axes.scatter(xyz @ view[:, 0], xyz @ view[:, 1], c=xyz[:, 2], vmin=low, vmax=high, s=5, linewidths=0)
     axes.set(title=title, xticks=[], yticks=[], aspect="equal")
 
 

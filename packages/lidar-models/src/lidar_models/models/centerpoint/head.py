@@ -98,12 +98,13 @@ class Task(nn.Module):
         """A function that computes the hidden layer at some places only."""
         convolution, norm = cast(Any, self.hidden)[:2]
         weight, bias = convolution.weight.clone(), convolution.bias.clone()
-        statistics = [value.clone() for value in (norm.running_mean, norm.running_var, norm.weight, norm.bias)]
+        mean, variance = norm.running_mean.clone(), norm.running_var.clone()
+        scale, shift = norm.weight.clone(), norm.bias.clone()
 
         def hidden_at(places: Tensor) -> Tensor:
             places, repeats = places.unique(return_inverse=True)  # candidates come in clusters
             rows = _convolve_at(partial(_read, x), x.shape[2:], places, weight, bias)
-            return F.batch_norm(rows, *statistics, eps=norm.eps).relu_().index_select(0, repeats)
+            return F.batch_norm(rows, mean, variance, scale, shift, eps=norm.eps).relu_().index_select(0, repeats)
 
         return hidden_at
 

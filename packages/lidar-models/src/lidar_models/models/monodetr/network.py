@@ -81,8 +81,8 @@ class MonoDETRNetwork(nn.Module):
             centres = 2 * boxes[:, :, None, :2].detach() - 1
             from_map = F.grid_sample(depth_map[:, None], centres, padding_mode="border", align_corners=False)
             depths = (regressed.clamp(max=7).exp() + by_height + from_map[:, 0, :, 0]) / 3
-            heading = heads.heading(x).float().chunk(2, 2)
-            outputs.append((heads.classes(x).float(), boxes, sizes, depths, log_scales, *heading))
+            logits, heading = heads.classes(x).float(), heads.heading(x).float()
+            outputs.append((logits, boxes, sizes, depths, log_scales, *heading.chunk(2, 2)))
             box_logits = box_logits.detach()
             places = torch.cat([boxes[..., :2], boxes[..., 2:4] + boxes[..., 4:]], dim=2).detach()
         return Predictions(depth_logits, *map(torch.stack, zip(*outputs, strict=True)))
