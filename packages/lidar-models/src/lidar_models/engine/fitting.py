@@ -34,7 +34,8 @@ def fit_recipe(
         reload: gives the recipe with other defaults, under the user's settings.
     """
     task, profile = TASKS[recipe.task], _profile(data)
-    found = _shared_settings(recipe, data, profile) | {"dataset": OWN_LAYOUTS[recipe.task], "semi.label_share": 1.0}
+    found = _shared_settings(recipe, data, profile)
+    found |= {"dataset": OWN_LAYOUTS[recipe.task], "semi.label_share": 1.0}
     if module is not None:
         found |= {"model": {}, "input_channels": recipe.input_channels, "field_scales": recipe.field_scales}
     found |= task.fitted_settings(reload(found), data, profile)

@@ -7,6 +7,7 @@ from lidar_models.models.ptv3 import PTv3
 from lidar_models.tasks.segment.recipe import SegmentationRecipe
 from lidar_models.transforms import Augmentation, View, Voting, VoxelSampling
 from lidar_models.transforms.channels import COLORS, NORMALS, XYZ
+from lidar_models.transforms.mixing import Mixing
 
 _TURNS = tuple(View(turn=turn) for turn in (0, 90, 180, 270))
 _SCALES = tuple(View(turn=turn, scale=scale) for turn in (0, 180) for scale in (0.9, 0.95, 1, 1.05, 1.1))
@@ -77,6 +78,8 @@ _SMALL = SegmentationRecipe(
     tta=Voting(views=_TURNS, thinning=0.15),
 )
 
+# Waymo's clouds are in the vehicle's frame. Of the top LiDAR's position, only its height survives a random turn.
+_WAYMO_MIXING = Mixing(origin=(0, 0, 2.184))
 _ROOMS: dict[str, Any] = {"voxel_size": 0.02, "xyz_features": False}
 _CROPS = VoxelSampling(pick="random", crop="sphere", max_share=0.8, max_points=120_000)
 _SCANNET = _indoor("scannet", PTv3(**_ROOMS), _TURNS_AND_SCALES, ((0.2, 0.4), (0.8, 1.6)), 800, max_points=102_400)
@@ -84,8 +87,8 @@ _SCANNET = _indoor("scannet", PTv3(**_ROOMS), _TURNS_AND_SCALES, ((0.2, 0.4), (0
 RECIPES = {
     "ptv3-semantickitti": _outdoor("semantickitti", _TURNS, sampling=_CROPS),
     "ptv3-nuscenes": _outdoor("nuscenes-lidarseg", _SCALES),
-    "ptv3-waymo": _outdoor("waymo", _TURNS, clip=(-75.2, -75.2, -4.0, 75.2, 75.2, 2.0)),
-    "ptv3-extreme-waymo": _outdoor("waymo", _TURNS, past_frames=2),
+    "ptv3-waymo": _outdoor("waymo", _TURNS, mixing=_WAYMO_MIXING, clip=(-75.2, -75.2, -4.0, 75.2, 75.2, 2.0)),
+    "ptv3-extreme-waymo": _outdoor("waymo", _TURNS, mixing=_WAYMO_MIXING, past_frames=2),
     "ptv3-scannet": _SCANNET,
     "ptv3-scannet200": _SCANNET.model_copy(update={"dataset": "scannet200"}),
     "ptv3-s3dis": _indoor(

@@ -37,7 +37,8 @@ class Segment(Task):
     def fitted_settings(self, recipe: SegmentationRecipe, data: OwnFolder, profile: Profile) -> dict[str, Any]:
         """With nothing unlabelled to learn from, a semi-supervised recipe trains supervised."""
         semi = recipe.semi
-        settings: dict[str, Any] = {"mixing.pitch_degrees": None if profile.survey else profile.pitch_degrees}
+        pitch = None if profile.survey else profile.pitch_degrees
+        settings: dict[str, Any] = {"mixing.pitch_degrees": pitch, "mixing.origin": (0, 0, 0)}
         has_unlabelled = data.unlabelled or semi.unlabelled or semi.labelled or semi.label_share < 1
         return settings if has_unlabelled else settings | {"semi.method": "supervised"}
 
