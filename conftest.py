@@ -3,12 +3,14 @@
 import gc
 import importlib
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -77,6 +79,36 @@ def samples():
     if not os.environ.get("LIDAR_SAMPLES"):
         pytest.skip("needs real samples: set LIDAR_SAMPLES to the folder that holds data/ and golden/")
     return Path(os.environ["LIDAR_SAMPLES"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory, pytestconfig):
+    """`shared_folder(name, fill)` gives a folder that `fill(folder)` has filled once, for all of xdist's workers."""
+    root = tmp_path_factory.getbasetemp()
+    if hasattr(pytestconfig, "workerinput"):
+        root = root.parent
+
+    def get(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # what a failed attempt left
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return get
+
+
+@pytest.fixture
+def one_thread(pytestconfig):
+    """For tests that only drive tiny networks. Where workers fill the cores, more threads cost a quarter more."""
+    before = torch.get_num_threads()
+    if hasattr(pytestconfig, "workerinput"):
+        torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -18,6 +19,8 @@ from lidar_models.datasets import open_dataset
 from lidar_models.engine.predict import predict_files
 from lidar_models.recipes import RECIPES
 from lidar_models.tasks import TASKS
+
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 FIT = {"train_split": "trainval", "val_split": "trainval"}  # scored on the frames that it trained on
 # A recipe's data, the score, its floor, and any settings. docs/results.md has the scores that they reach.

@@ -16,6 +16,8 @@ from integration.tiny_recipes import tiny_settings
 from lidar_models import evaluate, load_model, load_recipe
 from lidar_models.datasets import open_dataset
 
+pytestmark = pytest.mark.usefixtures("one_thread")
+
 # Of each table, rows that between them use every way of training and scoring.
 TRIED = {
     "link-segmentation": ["kernel 3 × 2", "minkunet"],

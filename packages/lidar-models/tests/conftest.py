@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import pytest
 
@@ -8,19 +9,16 @@ from lidar_models_fixtures import TINY, TINY_SENSOR
 
 
 @pytest.fixture(scope="session")
-def streets(tmp_path_factory):
+def streets(shared_folder):
     """Five training scans and three validation scans, simulated, in SemanticKITTI's layout. Do not change it."""
-    folder = tmp_path_factory.mktemp("streets")
-    simulate(folder, train_scenes=5, val_scenes=3, frames=1, sensor=TINY_SENSOR)
-    return folder
+    return shared_folder("streets", partial(simulate, train_scenes=5, val_scenes=3, frames=1, sensor=TINY_SENSOR))
 
 
 @pytest.fixture(scope="session")
-def run(streets, tmp_path_factory):
+def run(streets, shared_folder):
     """A briefly trained run folder. Do not change it."""
-    folder = tmp_path_factory.mktemp("run")
-    train("link-semantickitti-small", streets, out=folder, settings=TINY | {"steps": 80}, device="cpu")
-    return folder
+    options = {"settings": TINY | {"steps": 80}, "device": "cpu"}
+    return shared_folder("run", lambda folder: train("link-semantickitti-small", streets, out=folder, **options))
 
 
 @pytest.fixture

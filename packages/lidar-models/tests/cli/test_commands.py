@@ -131,6 +131,7 @@ def test_mistakes_get_one_line(command, run, streets, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_demo_in_brief(tmp_path):
     scores, detector_scores = run_demo(tmp_path, steps=30)
     assert scores["scans"] == 6

@@ -48,7 +48,7 @@ def test_rooms_without_normals_train_vote_and_predict(command, tmp_path):
     command("train", "ptv3-s3dis", "--data", tmp_path / "raw", "--out", tmp_path / "run", *OPTIONS)
     rooms, model = sorted((tmp_path / "prepared/Area_5").iterdir()), load_model(tmp_path / "run")
     command("predict", tmp_path / "run", tmp_path / "prepared/Area_5", "--out", tmp_path / "labels")
-    assert sorted(path.stem for path in (tmp_path / "labels").iterdir()) == [room.name for room in rooms]
+    assert sorted(path.stem for path in (tmp_path / "labels").glob("[!.]*")) == [room.name for room in rooms]
     cloud = read_cloud(rooms[0])
     np.save(tmp_path / "room.npy", rows := np.hstack([cloud.xyz, cloud.colors])[::20])
     command("predict", tmp_path / "run", rooms[0], "--out", tmp_path / "one")

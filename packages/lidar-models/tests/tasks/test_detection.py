@@ -110,7 +110,7 @@ def test_predict_and_score_kitti_give_what_eval_does(command, kitti_run, data, t
     command("submit", run, "--data", folder, "--split", "train", "--out", tmp_path / "entry.zip")
     assert zipfile.ZipFile(tmp_path / "entry.zip").read("000000.txt") == (tmp_path / "results/000000.txt").read_bytes()
     command("predict", run, shutil.copy(frame, tmp_path / "lone.bin"), "--out", tmp_path / "lone")
-    assert [path.name for path in (tmp_path / "lone").iterdir()] == ["lone.json"]
+    assert [path.name for path in (tmp_path / "lone").glob("[!.]*")] == ["lone.json"]
 
 
 def test_pictures_of_boxes_and_calibration(command, kitti_run, data, tmp_path):

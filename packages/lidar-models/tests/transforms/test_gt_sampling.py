@@ -59,7 +59,7 @@ def test_sampling_switches_itself_off(clips):
     gt_sampler = GTSampler(
         PASTING, gt_database.load_gt_database(clips[1:], [], PASTING, config, 0, None), config.classes
     )
-    batches = DetectionBatches(clips[:1], recipe, config, 0, 1, gt_sampler=gt_sampler, pasting_draws=2)
+    batches = DetectionBatches(clips[:1], recipe, config, 0, 1, gt_sampler=gt_sampler, gt_sampling_draws=2)
     assert [len(batches[step].labels.boxes) > len(clips[0].labels) for step in range(4)] == [True, True, False, False]
 
 
