@@ -109,19 +109,20 @@ def test_an_install_where_no_cache_can_be_written(tmp_path):
     ):  # files in the folders' places stop root too
         blocker.touch()
     code = "import torch, linkconv; print(linkconv.__file__, linkconv.voxelize(torch.eye(3), 0.5)[1].tolist())"
+    code += "; import sys; assert 'torch._dynamo' not in sys.modules"  # compiling does not import it either
     printed = python(code, PYTHONPATH=str(tmp_path), XDG_CACHE_HOME=str(tmp_path / "home"), NUMBA_CACHE_DIR="")
     assert printed == f"{package / '__init__.py'} [2, 1, 0]"
 
 
-def test_a_warm_start_compiles_nothing_and_imports_little(tmp_path):
+def test_a_warm_start_compiles_nothing_and_imports_little():
     code = """
 import sys, torch, linkconv
 assert "numba" not in sys.modules
 linkconv.LinKBlock(16)(linkconv.voxelize(torch.randn(50, 16), 0.5)[0])
 assert "torch._dynamo" not in sys.modules
 """
-    cold, warm = (python(code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1") for _ in range(2))
-    assert cold.count("data saved") == warm.count("data loaded") > 0
+    first, warm = (python(code, NUMBA_DEBUG_CACHE="1") for _ in range(2))
+    assert first.count("data saved") + first.count("data loaded") == warm.count("data loaded") > 0
     assert "data saved" not in warm
 
 

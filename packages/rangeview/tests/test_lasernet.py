@@ -133,6 +133,7 @@ def test_ignored_objects_count_for_nothing():
 @pytest.mark.parametrize(
     "options", [{}, {"box_loss": "kl", "components": 1, "heading": "vector"}, {"uncertainty": False}]
 )
+@pytest.mark.usefixtures("one_thread")
 def test_it_overfits_a_scene(options):
     model, points, steps = tiny(nms="fixed", **options), scan(), 200
     optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.95))

@@ -82,6 +82,7 @@ def test_every_recipe_fits_itself_to_own_data(ouster, custom, name):
 
 
 @pytest.mark.parametrize("name", [name for name, recipe in ON_CLOUDS.items() if name.endswith("-small")])
+@pytest.mark.usefixtures("one_thread")
 def test_every_small_recipe_trains_on_bare_xyz(command, ouster, custom, tmp_path, name):
     data, detects = tmp_path / "data", RECIPES[name].task == "detect"
     shutil.copytree(custom, data, ignore=None if detects else lambda folder, names: names)

@@ -167,6 +167,7 @@ def test_other_tools_layouts_and_faults(coco, tmp_path):
             list(COCO(tmp_path / "b").images("all"))
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_eval_scores_what_predict_writes(command, coco, tmp_path):
     settings = {"steps": 300, "validations": 0, "train_split": "val", "batch_size": 2, "image_augmentation.flip": False}
     train(SMALL, coco, out=tmp_path / "run", settings=settings | {"model.short_side": 64})
