@@ -1,7 +1,7 @@
 """What all the tests share."""
 
 import gc
-import importlib
+import importlib.util
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +17,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+collect_ignore = [] if importlib.util.find_spec("spconv") else ["packages/linkconv/src/linkconv/spconv.py"]
 
 
 def pytest_addoption(parser):

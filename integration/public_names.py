@@ -4,7 +4,7 @@ A name is public if an `__all__` outside the private modules lists it, or if the
 """
 
 import doctest
-import importlib
+import importlib.util
 import inspect
 import pkgutil
 import re
@@ -19,6 +19,8 @@ def public_names():
     """Each public module's name, and the public names in it."""
     names = defaultdict(set)
     for path in [*_modules_with_all(), *_paths_in_user_pages()]:
+        if path.startswith("linkconv.spconv") and not importlib.util.find_spec("spconv"):
+            continue  # spconv has no wheels for this platform
         found = pkgutil.resolve_name(path)
         if inspect.ismodule(found):
             names[path].update(getattr(found, "__all__", None) or _defined_in(found))

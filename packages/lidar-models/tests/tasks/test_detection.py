@@ -208,9 +208,9 @@ def test_own_detector_on_own_data_with_voting(tmp_path):
 
 
 def test_tasks_are_not_mixed_up(data, tmp_path):
-    with pytest.raises(ValueError, match="lasernet is to detect, but semantickitti is to segment"):
+    with pytest.raises(ValueError, match="lasernet is a 3D detector, but semantickitti has point labels"):
         load_recipe("lasernet-kitti", {"dataset": "semantickitti"})
-    with pytest.raises(ValueError, match="tilt is a setting of models that segment"):
+    with pytest.raises(ValueError, match=r"augmentation\.tilt .* for segmenters"):
         load_recipe("lasernet-kitti", {"augmentation.tilt": 2})
     with pytest.raises(ValueError, match="must be a DetectionNetwork"):
         train(PointNetwork(), data["kitti"], out=tmp_path, recipe="lasernet-kitti")
