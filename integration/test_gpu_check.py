@@ -31,6 +31,9 @@ def test_the_op_benchmarks_run_without_lidar_models_or_samples():
 import os, runpy, sys
 os.environ["LIDAR_SAMPLES"] = "absent"
 sys.modules["lidar_models"] = None
+from benchmarks import harness
+sector = harness._synthetic_scan(0)[:15_000]  # an eighth of the turn, as dense as the whole
+harness._synthetic_scan = lambda seed: sector
 sys.argv[1:] = "link_conv", "submanifold_conv3d", "--seconds", "0"
 runpy.run_module("benchmarks")
 """

@@ -17,7 +17,7 @@ from lidar_models.metrics.prior import partition_priors
 from lidar_models.models.cylinder3d import Cylinder3D
 from lidar_models.models.fidnet import FIDNet
 from lidar_models.tasks.segment.learner import SegmentationBatches
-from lidar_models_fixtures import TINY, PointNetwork, first_scan, narrow
+from lidar_models_fixtures import TINY, PointNetwork, narrow
 
 FIDNET, CYLINDER, LINK = (
     *(f"lasermix-{name}-semantickitti-small" for name in ("fidnet", "cylinder3d")),
@@ -75,11 +75,10 @@ def test_withheld_labels_have_no_effect_and_the_split_is_kept(streets, tmp_path)
 
 
 def test_a_folder_of_unlabelled_scans_and_an_own_network(command, streets, tmp_path):
+    training_scan = np.fromfile(streets / "sequences/00/velodyne/000000.bin", "<f4").reshape(-1, 4)
     for name, gain in ("near", 1), ("far", 2):
         (tmp_path / name).mkdir()
-        np.save(
-            tmp_path / name / "scan.npy", np.fromfile(first_scan(streets), "<f4").reshape(-1, 4) * [gain, gain, 1, 1]
-        )
+        np.save(tmp_path / name / "scan.npy", training_scan * [gain, gain, 1, 1])
         torch.manual_seed(0)
         semi = {"method": "lasermix", "unlabelled": str(tmp_path / name)}
         train(PointNetwork(), streets, out=tmp_path / f"{name}-run", settings={"steps": 3, "semi": semi}, workers=1)
