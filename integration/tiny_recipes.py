@@ -33,6 +33,9 @@ _NETWORKS = {
 def tiny_settings(name):
     recipe = RECIPES[name]
     network = {"model": _NETWORKS[recipe.model.name]} if recipe.model.name in _NETWORKS else narrow(name)
+    if recipe.model.name == "ptv3" and recipe.dataset in ("s3dis", "scannet", "scannet200"):
+        # Voting runs the network once for each point of the fullest voxel, so rooms need small voxels.
+        network = {"model": network["model"] | {"voxel_size": 0.05}}
     shorter = {"steps": 2, "batch_size": 2, "validations": 0, "precision": "32-true", "tta.votes": 2}
     return network | shorter | {"image_augmentation.short_sides": None}
 
