@@ -5,6 +5,7 @@ import numpy as np
 import pyproj
 from torch import nn
 
+from lidar_models.core.task import Options, run_on_file
 from lidar_models.simulator import Sensor
 
 TINY_SENSOR = Sensor(elevations=tuple(np.linspace(-22, 3, 16)), columns=240, max_range=40)
@@ -71,3 +72,8 @@ def write_las(path, xyz, system="EPSG:32632", point_format=6, **fields):
     for name, values in fields.items():
         las[name] = np.asarray(values)
     las.write(path)
+
+
+def predict_file(model, path, **options):
+    """The result that `predict` would write for a file."""
+    return run_on_file(model, path, Options(**options))[1]

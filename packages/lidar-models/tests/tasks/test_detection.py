@@ -18,11 +18,10 @@ from torch import nn
 
 from lidar_models import Cloud, create_model, evaluate, load_model, load_recipe, read_cloud, train
 from lidar_models.datasets import KITTI, Boxes, Scene
-from lidar_models.engine.predict import predict_file
 from lidar_models.models.detection import BoxBatch
 from lidar_models.recipes import RECIPES
 from lidar_models.simulator import simulate
-from lidar_models_fixtures import PointNetwork
+from lidar_models_fixtures import PointNetwork, predict_file
 
 DETECTORS = [name for name, recipe in RECIPES.items() if recipe.task == "detect"]
 SMALL = [name for name in DETECTORS if name.endswith("-small")]

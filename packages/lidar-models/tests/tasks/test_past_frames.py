@@ -13,11 +13,10 @@ from scipy.spatial import KDTree
 from lidar_models import Cloud, evaluate, load_model, load_recipe, train
 from lidar_models.datasets import SemanticKITTI
 from lidar_models.datasets.clips import labelled_clips
-from lidar_models.engine.predict import predict_file
 from lidar_models.files.calibration import read_calibration, read_poses
 from lidar_models.simulator import simulate
 from lidar_models.tasks.segment.learner import SegmentationBatches
-from lidar_models_fixtures import TINY, TINY_SENSOR
+from lidar_models_fixtures import TINY, TINY_SENSOR, predict_file
 
 RECIPE = "link-semantickitti-small"
 

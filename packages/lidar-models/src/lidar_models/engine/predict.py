@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lidar_models.core.model import Model
-from lidar_models.core.task import Options, run_on_file
+from lidar_models.core.task import Options
 from lidar_models.datasets import DATASETS, Layout
 from lidar_models.datasets.clips import frame_clip
 from lidar_models.datasets.kitti_images import KITTIImages, read_photo
@@ -24,11 +24,6 @@ from lidar_models.tasks import TASKS, check_data
 from lidar_models.tasks.pretrain.predictor import NO_PREDICTIONS
 
 OVERWRITE = "choose another --out, or pass --overwrite"
-
-
-def predict_file(model: Model, path: Path, **options: Any) -> Any:
-    """The result of `model.predict`, with any past frames from the data set around the file. Takes `Options`."""
-    return run_on_file(model, path, Options(**options))[1]
 
 
 def predict_files(

@@ -16,8 +16,6 @@ from lidar_models.tasks.detect_mono.task import DetectMono
 from lidar_models.tasks.pretrain.task import Pretrain
 from lidar_models.tasks.segment.task import Segment
 
-__all__ = ["TASKS", "assemble", "check_data"]
-
 TASKS: dict[str, Task] = {
     task.recipe.task: task for task in (Segment(), Detect(), Pretrain(), Detect2D(), DetectMono(), Classify())
 }
