@@ -27,6 +27,26 @@ def point_cells(points: Tensor, size: list[float], corners: list[float] | None, 
     return cells.add_(xyz, alpha=0).nan_to_num_(NOT_FINITE).long()  # 0 × infinity is NaN
 
 
+def fill_voxels(
+    points: Tensor, size: list[float], low: list[float], shape: list[int], max_points: int, max_voxels: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    places = ((points[:, :3].detach() - constant(low, points)) / constant(size, points)).floor()
+    rows = ((places >= 0) & (places < constant(shape, places))).all(1).nonzero()[:, 0]
+    cells = places[rows].long()
+    keys, order = ((cells[:, 0] * shape[1] + cells[:, 1]) * shape[2] + cells[:, 2]).sort(stable=True)
+    counts = keys.unique_consecutive(return_counts=True)[1]
+    starts = F.pad(counts.cumsum(0), (1, 0))
+    first_points, by_arrival = order[starts[:-1]].sort()
+    groups = _groups(order, starts)
+    voxel, slot = by_arrival.argsort()[groups], torch.arange(len(order), device=order.device) - starts[groups]
+    kept = (voxel < max_voxels) & (slot < max_points)
+    voxels = points.new_zeros(min(len(counts), max_voxels), max_points, points.shape[1])
+    voxels = voxels.index_put((voxel[kept], slot[kept]), points[rows[order[kept]]])
+    inverse = rows.new_full((len(points),), -1).index_put((rows[order],), voxel.where(voxel < max_voxels, -1))
+    counts = counts[by_arrival[:max_voxels]].clamp(max=max_points)
+    return voxels, cells[first_points[:max_voxels]].int(), counts.int(), inverse
+
+
 def cell_range(coords: Tensor) -> list[list[int]]:
     """Each column's lowest value, and then its highest."""
     return torch.stack(torch.aminmax(coords, dim=0)).tolist()
@@ -44,7 +64,7 @@ def take_rows(rows: Tensor, index: Tensor) -> Tensor:
 def merge_rows(rows: Tensor, order: Tensor, starts: Tensor, reduce: str) -> Tensor:
     if reduce == "max":
         return F.embedding_bag(order, rows, starts[:-1], mode="max")
-    sums = _sum_groups(rows.to(precise_dtype(rows.device)), order, starts)  # float32 drifts over many equal points
+    sums = sum_groups(rows.to(precise_dtype(rows.device)), order, starts)  # float32 drifts over many equal points
     return (sums / starts.diff()[:, None]).to(rows.dtype)
 
 
@@ -57,7 +77,7 @@ def _groups(order: Tensor, starts: Tensor) -> Tensor:
     return torch.repeat_interleave(starts.diff(), output_size=order.shape[0])
 
 
-def _sum_groups(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
+def sum_groups(rows: Tensor, order: Tensor, starts: Tensor) -> Tensor:
     """Each group's sum, in a fixed order on every device."""
     if not (rows.requires_grad or is_transformed()):  # this is faster, but has only a first derivative
         return F.embedding_bag(order, rows.contiguous(), starts[:-1], mode="sum")
@@ -216,7 +236,7 @@ def _theta(coords: Tensor, phases: Phases) -> Tensor:
 def _pool(values: Tensor, blocks: Blocks) -> Tensor:
     if values.is_complex():
         return torch.complex(_pool(values.real, blocks), _pool(values.imag, blocks))
-    return _sum_groups(values, blocks.order, blocks.starts)
+    return sum_groups(values, blocks.order, blocks.starts)
 
 
 def _gather(values: Tensor, table: Tensor, hops: Tensor | None = None) -> Tensor:

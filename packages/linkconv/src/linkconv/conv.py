@@ -41,7 +41,7 @@ def submanifold_conv3d(
     window = Window.centred(_kernel_size(x, weight, bias), dilation)
     plain_product = window.taps == 1 and not weight.is_cpu  # on the CPU, the sparse kernel beats torch's matmul
     return x.with_features(
-        _convolve(x.features, weight, bias, None if plain_product else x._grid.submanifold_map(window))
+        convolve_through(x.features, weight, bias, None if plain_product else x._grid.submanifold_map(window))
     )
 
 
@@ -77,7 +77,7 @@ def sparse_conv3d(
     window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
     grid, neighbours = x._grid.derive(window, False)
     return SparseTensor._on_grid(
-        _convolve(x.features, weight, bias, neighbours), grid, (*x._ancestry, (x._grid, window))
+        convolve_through(x.features, weight, bias, neighbours), grid, (*x._ancestry, (x._grid, window))
     )
 
 
@@ -115,9 +115,11 @@ def sparse_conv_transpose3d(
     window = Window.checked(_kernel_size(x, weight, bias), stride, padding, dilation)
     if onto is not None:
         check_same_device(x=x.features, onto=onto.features)
-        return onto.with_features(_convolve(x.features, weight, bias, onto._grid.map_from_coarse(x._grid, window)))
+        return onto.with_features(
+            convolve_through(x.features, weight, bias, onto._grid.map_from_coarse(x._grid, window))
+        )
     grid, neighbours = x._grid.derive(window, True, triple(output_padding, "output_padding", least=0))
-    return SparseTensor._on_grid(_convolve(x.features, weight, bias, neighbours), grid)
+    return SparseTensor._on_grid(convolve_through(x.features, weight, bias, neighbours), grid)
 
 
 def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None = None) -> SparseTensor:
@@ -145,7 +147,7 @@ def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None =
     kernel = _kernel_size(x, weight, bias)
     if kernel != window.kernel:
         raise ValueError(f"the convolution to undo has kernel size {window.kernel}, but this one has {kernel}")
-    features = _convolve(x.features, weight, bias, grid.map_from_coarse(x._grid, window))
+    features = convolve_through(x.features, weight, bias, grid.map_from_coarse(x._grid, window))
     return SparseTensor._on_grid(features, grid, x._ancestry[:-1])
 
 
@@ -177,7 +179,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.compiler.is_compiling() or not (ordinary and rows.is_cpu and weight.is_cpu and len(rows) >= 1024):
         return torch.nn.functional.linear(rows, weight, bias)
     itself = torch.arange(len(rows), dtype=torch.int32, device="cpu")[None]
-    return _convolve(rows, weight.T[None, None, None], bias, Map(itself, None))
+    return convolve_through(rows, weight.T[None, None, None], bias, Map(itself, None))
 
 
 def _kernel_size(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
@@ -190,7 +192,7 @@ def _kernel_size(x: SparseTensor, weight: Tensor, bias: Tensor | None) -> tuple[
     return tuple(weight.shape[:3])
 
 
-def _convolve(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Map | None) -> Tensor:
+def convolve_through(features: Tensor, weight: Tensor, bias: Tensor | None, neighbours: Map | None) -> Tensor:
     """Cast as autocast would, then convolve. Without a neighbour map, the kernel is 1×1×1."""
     dtype = torch.promote_types(features.dtype, weight.dtype)
     if not dtype.is_floating_point:

@@ -1,23 +1,28 @@
-"""Interchange with spconv 2, through whichever build of it is installed.
+"""Interchange with networks written for spconv 2, whether spconv or `linkconv.compat.spconv` runs them.
 
 spconv does not know what its index columns mean, so everything here takes `axes`: "zyx" for OpenPCDet, MMDetection3D
 and CenterPoint, or "xyz" for Pointcept.
 """
 
+import sys
 from typing import Any
 
-import spconv.pytorch as spconv
 import torch
 from torch import Tensor, nn
 
 from linkconv import blocks, layers
+from linkconv.compat import spconv as compat
+from linkconv.compat.spconv._checkpoints import WEIGHT_LAYOUTS
+from linkconv.compat.spconv.core import cells_of
 from linkconv.conv import NothingToInvertError
 from linkconv.tensor import SparseTensor
 
-__all__ = ["Adapter", "LinKBlock", "LinKStage", "from_spconv", "layer_from_spconv", "to_spconv", "weight_from_spconv"]
+try:
+    import spconv.pytorch as spconv
+except ImportError:
+    spconv = compat
 
-# For each layout, where the three spatial axes, the input channels and the output channels are stored.
-WEIGHT_LAYOUTS = {"out-kernel-in": (1, 2, 3, 4, 0), "kernel-out-in": (0, 1, 2, 4, 3), "kernel-in-out": (0, 1, 2, 3, 4)}
+__all__ = ["Adapter", "LinKBlock", "LinKStage", "from_spconv", "layer_from_spconv", "to_spconv", "weight_from_spconv"]
 
 
 def from_spconv(tensor: spconv.SparseConvTensor, *, axes: str) -> SparseTensor:
@@ -58,6 +63,11 @@ def to_spconv(x: SparseTensor, *, axes: str) -> spconv.SparseConvTensor:
         >>> to_spconv(SparseTensor(torch.ones(1, 4), torch.tensor([[0, 1, 2, 3]])), axes="zyx").indices.tolist()
         [[0, 3, 2, 1]]
     """
+    engine = sys.modules.get("spconv.pytorch", spconv)  # `install` may have been called since this module was imported
+    return _to_spconv(x, axes, engine.SparseConvTensor)
+
+
+def _to_spconv(x: SparseTensor, axes: str, tensor_class: type) -> Any:
     places = _places(axes)
     if (source := x._grid.cache.get(("spconv", axes.lower()))) is not None:
         return source.replace_feature(x.features)
@@ -66,7 +76,7 @@ def to_spconv(x: SparseTensor, *, axes: str) -> spconv.SparseConvTensor:
         raise ValueError(f"spconv's indices are int32, but the grid's shape is {shape}")
     stored = [places.index(place) for place in range(3)]
     indices = x.coords[:, [0, *(axis + 1 for axis in stored)]].int().contiguous()
-    return spconv.SparseConvTensor(x.features, indices, [shape[axis] for axis in stored], max(x.batch_size, 1))
+    return tensor_class(x.features, indices, [shape[axis] for axis in stored], max(x.batch_size, 1))
 
 
 def weight_from_spconv(weight: Tensor, *, axes: str, layout: str = "out-kernel-in", strided: bool = False) -> Tensor:
@@ -153,6 +163,8 @@ class Adapter(spconv.SparseModule):
         torch.Size([1, 8])
     """
 
+    takes_sparse_tensor = True  # for linkconv's own SparseSequential, in case the base class is spconv's
+
     def __init__(self, module: nn.Module, *, axes: str) -> None:
         super().__init__()
         _places(axes)
@@ -160,8 +172,12 @@ class Adapter(spconv.SparseModule):
 
     def forward(self, tensor: spconv.SparseConvTensor) -> spconv.SparseConvTensor:
         """Run the module on a spconv tensor, and return a spconv tensor."""
+        if isinstance(tensor, compat.SparseConvTensor) and (cells := cells_of(tensor)).first_rows is not None:
+            distinct = tensor.select_by_index(cells.first_rows.clone())  # autograd cannot save an inference tensor
+            out = self.forward(distinct)
+            return tensor.replace_feature(cells.to_rows(out.features)) if out.indices is distinct.indices else out
         try:
-            return to_spconv(self.module(from_spconv(tensor, axes=self.axes)), axes=self.axes)
+            return _to_spconv(self.module(from_spconv(tensor, axes=self.axes)), self.axes, type(tensor))
         except NothingToInvertError as error:
             raise ValueError(
                 "a SparseInverseConv3d must be in the same Adapter as the SparseConv3d that it inverts. "
@@ -207,7 +223,7 @@ class LinKStage(Adapter):
 
 def _check_convertible(layer: nn.Module) -> None:
     name = type(layer).__name__
-    if not isinstance(layer, spconv.conv.SparseConvolution):
+    if not isinstance(layer, (spconv.conv.SparseConvolution, compat.conv.SparseConvolution)):
         raise TypeError(f"only spconv's convolutions can be converted, and {name} is not one; keep it as it is")
     if layer.ndim != 3:
         raise ValueError(f"only 3D convolutions can be converted, but {name} is {layer.ndim}D; keep it as it is")

@@ -52,9 +52,7 @@ def voxelize(
     """
     if points.ndim != 2 or points.shape[1] < 3:
         raise ValueError(f"points must be (N, 3 + F), but its shape is {tuple(points.shape)}")
-    size = [float(edge) for edge in per_axis(voxel_size)]
-    if len(size) != 3 or not all(0 < edge < math.inf for edge in size):
-        raise ValueError(f"voxel_size must be one or three positive numbers, but got {voxel_size!r}")
+    size = checked_voxel_size(voxel_size)
     corners, shape = (None, None) if bounds is None else _bounded_grid(bounds, size)
     cells = point_cells(points.detach(), size, corners, shape)
     return voxelize_cells(cells, points, batch=batch, batch_size=batch_size, shape=shape, reduce=reduce)
@@ -112,11 +110,12 @@ def voxelize_cells(
     order = order if kept is None else kept[order]
 
     grid = Grid.of_sorted(coords, keys, box, size, batch_size_or_indices)
-    merged = _merge(features, order, starts, reduce)
+    merged = merge_groups(features, order, starts, reduce)
     return SparseTensor._on_grid(merged, grid), point_rows(order, starts, cells.shape[0])
 
 
-def _merge(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -> Tensor:
+def merge_groups(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -> Tensor:
+    """One row for each group `order[starts[g]:starts[g + 1]]`. No row may be in two groups."""
     if reduce == "first":
         return take_rows(features, order.index_select(0, starts[:-1]))
     merge = max_rows if reduce == "max" else mean_rows
@@ -124,10 +123,22 @@ def _merge(features: Tensor, order: Tensor, starts: Tensor, reduce: Reduction) -
     return merged.to(features.dtype) if features.is_floating_point() else merged
 
 
-def _bounded_grid(bounds: Sequence, size: list[float]) -> tuple[list[float], Triple]:
+def checked_voxel_size(voxel_size: float | Sequence[float]) -> list[float]:
+    size = [float(edge) for edge in per_axis(voxel_size)]
+    if len(size) != 3 or not all(0 < edge < math.inf for edge in size):
+        raise ValueError(f"voxel_size must be one or three positive numbers, but got {voxel_size!r}")
+    return size
+
+
+def checked_corners(bounds: Sequence) -> list[float]:
     corners = [float(value) for value in ([*bounds[0], *bounds[1]] if len(bounds) == 2 else bounds)]
     if len(corners) != 6 or not all(0 < corners[axis + 3] - corners[axis] < math.inf for axis in range(3)):
         raise ValueError(f"bounds must be (x0, y0, z0, x1, y1, z1), each low below its high, but got {bounds!r}")
+    return corners
+
+
+def _bounded_grid(bounds: Sequence, size: list[float]) -> tuple[list[float], Triple]:
+    corners = checked_corners(bounds)
     # 108 / 0.075 must give 1440 cells whichever way it rounds.
     x, y, z = [math.ceil((corners[axis + 3] - corners[axis]) / size[axis] * (1 - 1e-7)) for axis in range(3)]
     return corners, (x, y, z)

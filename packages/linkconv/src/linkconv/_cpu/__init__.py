@@ -1,6 +1,7 @@
 """The CPU back end: threaded, vectorised Numba kernels."""
 
 from linkconv._cpu.conv import convolve, correlate
+from linkconv._cpu.hard_voxels import fill_voxels
 from linkconv._cpu.link import link, link_backward
 from linkconv._cpu.maps import (
     block_keys,
@@ -20,6 +21,7 @@ __all__ = [
     "convolve",
     "correlate",
     "distinct_cells",
+    "fill_voxels",
     "link",
     "link_backward",
     "merge_rows",

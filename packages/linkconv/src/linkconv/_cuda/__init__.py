@@ -5,7 +5,16 @@ from linkconv._cuda.link import link, link_backward
 from linkconv._cuda.maps import block_keys, distinct_cells, neighbour_table, reached_keys, reverse_table
 
 # For these, torch's own kernels are already the fast ones here.
-from linkconv._reference import cell_range, merge_rows, point_cells, point_rows, sort_keys, sort_real_keys, take_rows
+from linkconv._reference import (
+    cell_range,
+    fill_voxels,
+    merge_rows,
+    point_cells,
+    point_rows,
+    sort_keys,
+    sort_real_keys,
+    take_rows,
+)
 
 __all__ = [
     "block_keys",
@@ -13,6 +22,7 @@ __all__ = [
     "convolve",
     "correlate",
     "distinct_cells",
+    "fill_voxels",
     "link",
     "link_backward",
     "merge_rows",
