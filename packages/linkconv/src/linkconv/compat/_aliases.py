@@ -14,7 +14,7 @@ VERSION = "2.3.8"  # the release of spconv whose behaviour is matched
 
 def _package(name: str, **members: Any) -> ModuleType:
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
-    vars(module).update(members)
+    vars(module).update(members, __file__=__file__)  # `inspect` fails on a module whose file is None
     return module
 
 

@@ -199,7 +199,7 @@ class SparseConvTensor:
         return self.replace_feature(-self.features)
 
     def __add__(self, other: "SparseConvTensor | Tensor") -> "SparseConvTensor":
-        return self.replace_feature(self.features + getattr(other, "features", other))
+        return self.replace_feature(self.features + (other if isinstance(other, Tensor) else other.features))
 
     __radd__ = __add__
 
