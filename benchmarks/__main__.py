@@ -14,7 +14,7 @@ OPS = (
     "link_conv", "submanifold_conv3d", "serialize", "nms_rotated", "project", "mean_shift", "laser_mix", "point_ops",
     "pimae", "first_call",
 )  # fmt: skip
-NETWORKS = "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised"
+NETWORKS = "link_unet", "ptv3", "lasernet", "centerpoint", "semi_supervised", "spconv_compat"
 BENCHMARKS = *OPS, *NETWORKS, "kitti_ap", "recipes", "surveys", "degenerate_inputs"
 SWEEP = "sparse", "geometry", "models", "files", "datasets", "commands", "avx2"  # on the CPU, and on Linux
 GROUPS = {"targets": BENCHMARKS, "ops": OPS, "networks": NETWORKS, "sweep": SWEEP}

@@ -1,12 +1,19 @@
 import torch
 
 import linkconv
+import linkconv.compat.spconv as spconv
 from integration.op_cases import TORCH_FUNC, Case, as_function, randn
 from linkconv import SparseTensor
 from linkconv_oracles import random_cells
 
-PUBLIC = ["linkconv"]
+PUBLIC = ["linkconv", "linkconv.compat", "linkconv.compat.spconv"]
 EXCUSED = dict.fromkeys(["backend_name", "describe_backend", "use_reference"], "takes no tensor")
+EXCUSED |= dict.fromkeys(["install", "ConvAlgo", "SparseModule", "assign_name_for_sparse_modules"], "takes no tensor")
+EXCUSED |= dict.fromkeys(["Identity", "SparseIdentity", "RemoveGrid"], "returns its input")
+EXCUSED |= dict.fromkeys(["SparseBatchNorm", "SparseReLU", "AddTable", "JoinTable", "ConcatTable"], "torch's own op")
+EXCUSED |= {name: "its 3D form on a flat grid" for name in spconv.__all__ if name.endswith(("1d", "2d"))}
+EXCUSED |= dict.fromkeys(["SparseGlobalAvgPool", "SparseGlobalMaxPool", "SparseAvgPool3d"], "as linkconv's own pooling")
+EXCUSED |= {"PointToVoxel": "hard_voxelize, with no gradient as in spconv", "ToDense": "calls SparseConvTensor.dense"}
 ROWS, SHAPE = 14, (4, 3, 3)
 
 
@@ -40,6 +47,32 @@ def voxels(reduce):
     return Case(build, may_raise=("vmap",))  # the number of voxels depends on the points
 
 
+def hard_voxels(device):
+    options = {"bounds": (-2, -2, -2, 2, 2, 2), "max_points": 2, "max_voxels": 5}
+    return lambda points: linkconv.hard_voxelize(points, 2.0, **options), [randn(ROWS, 4, device=device)]
+
+
+def spconv_layer(make):
+    """A module of the spconv layer, on rows of which three repeat a cell."""
+
+    def build(device):
+        indices = random_cells(ROWS, SHAPE).int().to(device)
+        x = spconv.SparseConvTensor(randn(ROWS + 3, 2, device=device), torch.cat([indices, indices[:3]]), SHAPE, 2)
+
+        def call(module, rows):
+            result = module(x.replace_feature(rows))
+            return result.features if isinstance(result, spconv.SparseConvTensor) else result
+
+        return as_function(make(), call, x.features)
+
+    return Case(build, kernels=False)
+
+
+def down_and_up():
+    down, up = spconv.SparseConv3d(2, 2, (2, 1, 1), indice_key="a"), spconv.SparseInverseConv3d(2, 2, (2, 1, 1), "a")
+    return spconv.SparseSequential(down, up)
+
+
 def link(kernel, block_range):
     options = {"kernel": kernel, "block_size": 2, "block_range": block_range}
     return Case(on_cells(lambda x, frequencies: linkconv.link_conv(x, frequencies, **options), (2, 3)))
@@ -69,6 +102,12 @@ CASES = {
     "sparse_inverse_conv3d": Case(on_cells(lambda x, w: linkconv.sparse_inverse_conv3d(coarser(x), w), WEIGHT)),
     "upsample": Case(on_cells(lambda x: linkconv.upsample(x, x))),
     "upsample, far": Case(on_cells(lambda x: linkconv.upsample(x, x, stride=3)), kernels=False),
+    "hard_voxelize": Case(hard_voxels, may_raise=("vmap",)),
+    "sparse_max_pool3d": Case(on_cells(lambda x: linkconv.sparse_max_pool3d(x, (2, 1, 1), stride=1))),
+    "sparse_avg_pool3d": Case(on_cells(lambda x: linkconv.sparse_avg_pool3d(x, (2, 1, 1), stride=1))),
+    "global_max_pool": Case(on_cells(linkconv.global_max_pool), kernels=False),
+    "global_avg_pool": Case(on_cells(linkconv.global_avg_pool), kernels=False),
+    "sparse_add": Case(on_cells(lambda x: linkconv.sparse_add([x, linkconv.upsample(x, x)])), kernels=False),
     "link_conv": link("cos", 3),
     "link_conv, sin": link("sin", 1),
     "link_conv, cos_x": link("cos_x", 2),
@@ -91,4 +130,11 @@ CASES = {
     "ResidualBlock": layer(lambda: linkconv.ResidualBlock(2, 4).eval()),
     "LinKBlock": layer(lambda: linkconv.LinKBlock(4, block_size=2, block_range=2, kernel="cos_x"), channels=4),
     "LinKStage": layer(lambda: linkconv.LinKStage(4, block_size=2, block_range=1).eval(), channels=4),
+    "SparseConvTensor": spconv_layer(spconv.ToDense),
+    "SparseSequential": spconv_layer(lambda: spconv.SparseSequential(torch.nn.BatchNorm1d(2), torch.nn.ReLU()).eval()),
+    "SubMConv3d": spconv_layer(lambda: spconv.SubMConv3d(2, 3, (3, 1, 1))),
+    "SubMConv3d, pointwise": spconv_layer(lambda: spconv.SubMConv3d(2, 3, 1)),
+    "SparseMaxPool3d": spconv_layer(lambda: spconv.SparseMaxPool3d((2, 1, 1))),
+    "SparseConv3d, spconv's, and its inverse": spconv_layer(down_and_up),
+    "SparseConvTranspose3d, spconv's": spconv_layer(lambda: spconv.SparseConvTranspose3d(2, 3, (2, 1, 1))),
 }

@@ -85,6 +85,20 @@ def test_convolutions_and_their_gradients_equal_dense_torch(device, ndim, count)
     assert back.indices is same.indices is x.indices
 
 
+def test_pooling_that_spconv_s_cpu_build_lacks():
+    x = tensor(25, ndim=2)
+    occupied = densify(x.replace_feature(torch.ones(25, 3)))
+    mean, largest = spconv.SparseAvgPool2d(3, 2, 1)(x), spconv.SparseMaxPool2d(3, 2, 1)(x)
+    assert_near(mean.features, rows_at(F.avg_pool2d(densify(x), 3, 2, 1) / F.avg_pool2d(occupied, 3, 2, 1), mean))
+    assert_near(largest.features, rows_at(F.max_pool2d(densify(x).masked_fill(occupied == 0, -99), 3, 2, 1), largest))
+    assert (largest.features < 0).any()
+    x = with_duplicates(x)
+    clouds = [x.features[x.indices[:, 0] == cloud] for cloud in (0, 1)]
+    assert_near(spconv.SparseGlobalAvgPool()(x), torch.stack([rows.mean(0) for rows in clouds]))
+    assert_near(spconv.SparseGlobalMaxPool()(x), torch.stack([rows.amax(0) for rows in clouds]))
+    assert_near(spconv.functional.sparse_add(x).features.sum(0), x.features.sum(0))
+
+
 def test_a_repeated_cell_is_its_first_row_to_its_neighbours():
     distinct = tensor()
     x, layer = with_duplicates(distinct), spconv.SubMConv3d(3, 5, 3)

@@ -104,9 +104,6 @@ def test_the_tensor_the_tables_and_the_sum():
     misaligned = ours.tables.AddTableMisaligned()([first[0], second[0]])  # spconv's own needs CUDA
     assert_same(misaligned, theirs.functional.sparse_add(first[1], second[1]))
     assert torch.equal(ours.ToDense()(first[0]), theirs.ToDense()(first[1]))
-    assert torch.equal(ours.SparseGlobalMaxPool()(first[0]), theirs.SparseGlobalMaxPool()(first[1]))
-    # spconv's keeps only the first channel.
-    assert_near(ours.SparseGlobalAvgPool()(first[0])[:, 0], theirs.SparseGlobalAvgPool()(first[1]))
     assert {name for name in dir(first[1]) if name[0] != "_"} <= set(dir(first[0]))
     assert {name for name in dir(theirs) if name[0].isupper()} - set(dir(ours)) == {"Path", "Union"}
     sizes = [9, 8], [3, 2], [2, 1], [1, 0], [2, 3]
