@@ -22,7 +22,7 @@ def moments(rows: Tensor) -> tuple[Tensor, Tensor]:
     sums = np.zeros((parts, 8, 2, rows.shape[1]), np.float32)
     _sum_powers(parts, sums, rows, centre)
     with np.errstate(all="ignore"):
-        shift, square = sums.sum((0, 1)) / len(rows)
+        shift, square = _totals(sums) / len(rows)
         return torch.from_numpy(centre[0] + shift), torch.from_numpy(np.maximum(square - shift * shift, 0))
 
 
@@ -50,7 +50,7 @@ def normalise_backward(
     through_statistics = 1 / count if training else 0.0
     with np.errstate(all="ignore"):  # on so few numbers, NumPy is several times as quick as torch
         inverse_deviation = 1 / np.sqrt(variance + eps)
-        grad_bias, grad_scale = sums.sum((0, 1))
+        grad_bias, grad_scale = _totals(sums)
         grad_weight = grad_scale * inverse_deviation
         slope, offset = grad_weight * inverse_deviation * through_statistics, grad_bias * through_statistics
         factors = np.array([mean, inverse_deviation * weight.numpy(force=True), slope, offset])
@@ -58,6 +58,11 @@ def normalise_backward(
     grad_residual = empty(count * residual, channels, dtype=rows.dtype)
     _spread_gradients(parts, grad_rows, grad_residual, grad, activated, rows, factors)
     return grad_rows, torch.from_numpy(grad_weight), torch.from_numpy(grad_bias), grad_residual
+
+
+def _totals(sums: np.ndarray) -> np.ndarray:
+    """In torch's order of summing. Another would change the last bits, and so the course of a resumed run."""
+    return torch.from_numpy(sums).sum((0, 1)).numpy()
 
 
 # In the kernels, an array with no rows is an absent one. Each thread's `sums` are its totals, its running sums, and
@@ -85,7 +90,7 @@ def _normalise(
     factors = all_factors[part]
     for channel in range(rows.shape[1]):
         factors[0, channel] = mean[channel]
-        factors[1, channel] = weight[channel] / np.sqrt(variance[channel] + eps)
+        factors[1, channel] = np.float32(1) / np.sqrt(variance[channel] + np.float32(eps)) * weight[channel]
         factors[2, channel] = bias[channel]
     start, end = share(len(rows), part, parts)
     for row in range(start, end):
