@@ -14,6 +14,7 @@ from lidar_models.datasets.own.meanings import decoded, meanings
 from lidar_models.datasets.own.scans import stored_labels
 from lidar_models.files.boxes import BoxFormat, read_boxes
 from lidar_models.files.clouds import read_cloud
+from lidar_models.files.clouds.columns import RESULT_FIELD
 from lidar_models.pictures.clouds import draw_cloud
 from lidar_models.structures.boxes import Boxes
 from lidar_models.structures.cloud import Cloud
@@ -78,8 +79,8 @@ def _stored_panels(
     if field is None and semantickitti.SemanticKITTI.locate(path):
         return semantickitti.CLASSES, _semantickitti_panel(path, cloud, label_file)
     settings = OwnData(label_field=field)
-    if label_file is None and field is None and "prediction" in cloud.fields:
-        settings = OwnData(label_field="prediction", ignore=(-1,))
+    if label_file is None and field is None and RESULT_FIELD in cloud.fields:
+        settings = OwnData(label_field=RESULT_FIELD, ignore=(-1,))
     found = _own_labels(path, cloud, settings, label_file)
     if found is None and field is not None:
         raise ValueError(f"{path} has no field {field!r}; it has {', '.join(cloud.fields) or 'none'}")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from lidar_models.datasets.own.settings import OwnData, Value
+from lidar_models.datasets.own.spellings import group_spellings, with_spellings
 from lidar_models.datasets.semantickitti import IGNORED_IDS, RAW_IDS
 from lidar_models.support.settings import name_key, unknown
 
@@ -30,7 +31,7 @@ def meanings(counts: Counter[Value], given: OwnData, sources: Collection[str]) -
         given: what the user said.
         sources: where the labels were found, as `stored_labels` names it.
     """
-    listed = _with_spellings(_by_words(given.classes, counts), counts, given.ignore or ())
+    listed = with_spellings(_by_words(given.classes, counts), counts, given.ignore or (), _key)
     classes = {name: values for name, values in listed.items() if name_key(name) not in NO_LABEL_WORDS}
     ignore = [*(given.ignore or ()), *(value for name, own in listed.items() if name not in classes for value in own)]
     ignored_keys = set(map(_key, ignore))
@@ -45,10 +46,7 @@ def meanings(counts: Counter[Value], given: OwnData, sources: Collection[str]) -
             ignore.append(value)
 
     if not classes:
-        spellings: dict[Value, list[Value]] = {}
-        for value, _ in counts.most_common():
-            if value not in ignore:
-                spellings.setdefault(_key(value), []).append(value)
+        spellings = group_spellings(Counter({value: counts[value] for value in counts if value not in ignore}), _key)
         names = LAS_CLASSES if LAS_SOURCE in sources else {}
         ordered = sorted(spellings.values(), key=lambda values: _order(_key(values[0])))
         classes = {names.get(values[0], str(values[0]).strip()): tuple(values) for values in ordered}
@@ -96,14 +94,6 @@ def _by_words(classes: Classes, found: Collection[Value]) -> Classes:
         name: values if any(isinstance(value, str) or value in keys for value in values) else (name,)
         for name, values in classes.items()
     }
-
-
-def _with_spellings(classes: Classes, found: Collection[Value], ignored: Collection[Value]) -> Classes:
-    """A spelling that the settings do not hold goes to the class with one like it."""
-    placed = {*ignored, *(value for values in classes.values() for value in values)}
-    owners = {_key(value): name for name, values in reversed(classes.items()) for value in values}
-    further = [value for value in found if value not in placed]
-    return {name: (*own, *(v for v in further if owners.get(_key(v)) == name)) for name, own in classes.items()}
 
 
 def _key(value: Value) -> Value:

@@ -11,6 +11,7 @@ import numpy as np
 from lidar_models.datasets.base import OnDemand
 from lidar_models.datasets.own.folder import OwnFolder
 from lidar_models.datasets.own.settings import Value
+from lidar_models.datasets.own.spellings import group_spellings, with_spellings
 from lidar_models.datasets.own.split import Frame
 from lidar_models.files.boxes import BoxFormat, converted, labelcloud_angles, read_boxes, read_stored_boxes
 from lidar_models.files.boxes.stored import CENTROIDS, LINES, StoredBoxes
@@ -70,9 +71,8 @@ class OwnScenes(OwnFolder):
 
     def _found_classes(self) -> dict[str, tuple[Value, ...]]:
         """Each is named by its commonest spelling."""
-        ignored, spellings = {"dontcare", *map(class_key, self.settings.ignore or ())}, dict[str, list[Value]]()
-        for name, _ in self.counts.most_common():
-            spellings.setdefault(class_key(name), []).append(name)
+        ignored = {"dontcare", *map(class_key, self.settings.ignore or ())}
+        spellings = group_spellings(self.counts, class_key)
         in_order = sorted(spellings.items(), key=lambda item: name_key(str(item[1][0])))
         return {
             key if is_whole(key) else str(own[0]).strip(): tuple(own) for key, own in in_order if key not in ignored
@@ -87,14 +87,7 @@ class OwnScenes(OwnFolder):
         return wanted
 
     def _given_classes(self) -> dict[str, tuple[Value, ...]]:
-        """A spelling that the settings do not hold goes to the class with one like it."""
-        wanted = self._wanted()
-        owners = {class_key(value): name for name, values in reversed(wanted.items()) for value in values}
-        placed = {*(self.settings.ignore or ()), *(value for values in wanted.values() for value in values)}
-        for spelling in self.counts:
-            if spelling not in placed and class_key(spelling) in owners:
-                wanted[owners[class_key(spelling)]].append(str(spelling))
-        return {name: tuple(values) for name, values in wanted.items()}
+        return with_spellings(self._wanted(), self.counts, self.settings.ignore or (), class_key)
 
     def _refuse_unknown_names(self) -> None:
         typed = {"data.classes": [value for values in self._wanted().values() for value in values]}
